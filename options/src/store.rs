@@ -1,0 +1,120 @@
+//! How to reach an object store.
+
+use std::fmt;
+use std::str::FromStr;
+
+use secrecy::SecretString;
+
+use crate::OptionError;
+use crate::table::{STORE, StoreKey};
+
+/// Where credentials come from when no keys are given.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum CredentialSource {
+    /// Where cloud tools look, except instance metadata.
+    #[default]
+    Auto,
+    /// The instance metadata service.
+    Instance,
+    /// None: requests are unsigned.
+    Anonymous,
+}
+
+impl CredentialSource {
+    const INSTANCE: &str = "instance";
+    const ANONYMOUS: &str = "anonymous";
+    pub(crate) const NAMES: &[&str] = &["auto", Self::INSTANCE, Self::ANONYMOUS];
+}
+
+impl FromStr for CredentialSource {
+    type Err = OptionError;
+
+    fn from_str(text: &str) -> Result<Self, OptionError> {
+        Ok(
+            match StoreKey::Credentials.declaration().parse_text(text)? {
+                Self::INSTANCE => Self::Instance,
+                Self::ANONYMOUS => Self::Anonymous,
+                _ => Self::Auto,
+            },
+        )
+    }
+}
+
+/// The `s3.*` options. `Debug` shows which are set and none of their values: an endpoint can
+/// carry a password, and a secret can be typed under the wrong key.
+#[derive(Clone, Default)]
+pub struct StoreOptions {
+    /// `s3.endpoint`
+    pub endpoint: Option<String>,
+    /// `s3.region`
+    pub region: Option<String>,
+    /// `s3.access-key`
+    pub access_key: Option<SecretString>,
+    /// `s3.secret-key`
+    pub secret_key: Option<SecretString>,
+    /// `s3.session-token`
+    pub session_token: Option<SecretString>,
+    /// `s3.profile`
+    pub profile: Option<String>,
+    /// `s3.credentials`
+    pub credentials: Option<CredentialSource>,
+}
+
+impl StoreOptions {
+    /// Whether `key` is a store option, in any letter case.
+    pub fn knows(key: &str) -> bool {
+        STORE.iter().any(|declaration| declaration.has_key(key))
+    }
+
+    /// The keys of all store options.
+    pub fn keys() -> impl Iterator<Item = &'static str> {
+        STORE.iter().map(|declaration| declaration.key)
+    }
+
+    /// Fails, changing nothing, on an unknown key or a value that the key does not allow.
+    pub fn set(&mut self, key: &str, value: &str) -> Result<(), OptionError> {
+        let key = StoreKey::find(key)?;
+        let value = key.declaration().parse_text(value)?;
+        match key {
+            StoreKey::Endpoint => self.endpoint = Some(value.into()),
+            StoreKey::Region => self.region = Some(value.into()),
+            StoreKey::AccessKey => self.access_key = Some(value.into()),
+            StoreKey::SecretKey => self.secret_key = Some(value.into()),
+            StoreKey::SessionToken => self.session_token = Some(value.into()),
+            StoreKey::Profile => self.profile = Some(value.into()),
+            StoreKey::Credentials => self.credentials = Some(value.parse()?),
+        }
+        Ok(())
+    }
+
+    /// Whether no option is set.
+    pub fn is_empty(&self) -> bool {
+        self.keys_set().next().is_none()
+    }
+
+    fn keys_set(&self) -> impl Iterator<Item = &'static str> {
+        let is_set = |key: &&StoreKey| match key {
+            StoreKey::Endpoint => self.endpoint.is_some(),
+            StoreKey::Region => self.region.is_some(),
+            StoreKey::AccessKey => self.access_key.is_some(),
+            StoreKey::SecretKey => self.secret_key.is_some(),
+            StoreKey::SessionToken => self.session_token.is_some(),
+            StoreKey::Profile => self.profile.is_some(),
+            StoreKey::Credentials => self.credentials.is_some(),
+        };
+        StoreKey::ALL
+            .iter()
+            .filter(is_set)
+            .map(|key| key.declaration().key)
+    }
+}
+
+impl fmt::Debug for StoreOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut shown = f.debug_struct("StoreOptions");
+        for key in self.keys_set() {
+            shown.field(key, &format_args!("***"));
+        }
+        shown.finish()
+    }
+}
