@@ -155,6 +155,11 @@ impl Declaration {
         if text == "0" || text.eq_ignore_ascii_case("none") {
             return Ok(None);
         }
+        // humantime panics when the parts add up to exactly 2^64 seconds; these cannot get there.
+        let mut numbers = text.split(|c: char| !c.is_ascii_digit());
+        if text.len() > 100 || numbers.any(|number| number.len() > 9) {
+            return Err(self.refused());
+        }
         match (self.domain, humantime::parse_duration(text)) {
             (Domain::Duration { max_days }, Ok(duration))
                 if duration <= Duration::from_secs(max_days * 24 * 60 * 60) =>

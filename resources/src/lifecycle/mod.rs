@@ -3,7 +3,7 @@
 //! Lock order: a query's lock, then the registry's. No other two are held together, and nothing
 //! is called back, woken or dropped under any of them.
 //!
-//! `tests/resources/model.rs` compiles this module again with loom's mutex, so every decision here
+//! `tests/resources` compiles this module again with loom's mutex, so every decision here
 //! is taken under a `crate::sync::Mutex`.
 
 mod attempt;
