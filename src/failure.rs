@@ -1,0 +1,100 @@
+//! The ways a run ends early, and the exit status of each.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use arrow::error::ArrowError;
+use parquet::errors::ParquetError;
+use tokio::task::JoinError;
+
+use crate::output::printable;
+
+pub type Result<T, E = Failure> = std::result::Result<T, E>;
+
+#[derive(Debug)]
+pub enum Failure {
+    Usage(String),
+    Failed(String),
+    /// Whoever read the output has had enough, as `head` does.
+    ReaderLeft,
+    Interrupted,
+    Terminated,
+}
+
+impl Failure {
+    pub fn usage(message: impl Display) -> Self {
+        Self::Usage(message.to_string())
+    }
+
+    pub fn failed(message: impl Display) -> Self {
+        Self::Failed(message.to_string())
+    }
+
+    fn unwritten(cause: impl Display) -> Self {
+        Self::Failed(format!("cannot write the result: {cause}"))
+    }
+
+    /// Tells the user, if there is anything to tell.
+    pub fn report(self) -> ExitCode {
+        if let Self::Usage(message) | Self::Failed(message) = &self {
+            tell("error", message);
+        }
+        ExitCode::from(match self {
+            Self::ReaderLeft => 0,
+            Self::Failed(_) => 1,
+            Self::Usage(_) => 2,
+            Self::Interrupted => 130,
+            Self::Terminated => 143,
+        })
+    }
+}
+
+/// Writes to standard error. Messages quote file names and values, so they are made printable.
+pub fn tell(label: &str, message: &str) {
+    let line = format!("{label}: {}\n", printable(message));
+    // With standard error closed there is nobody left to tell.
+    let _ = io::stderr().write_all(line.as_bytes());
+}
+
+impl From<trawl_engine::Error> for Failure {
+    fn from(error: trawl_engine::Error) -> Self {
+        Self::failed(error)
+    }
+}
+
+/// For errors of writing a result; other I/O names its file where it happens.
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::BrokenPipe => Self::ReaderLeft,
+            _ => Self::unwritten(error),
+        }
+    }
+}
+
+impl From<ArrowError> for Failure {
+    fn from(error: ArrowError) -> Self {
+        match error {
+            ArrowError::IoError(_, error) => error.into(),
+            other => Self::unwritten(other),
+        }
+    }
+}
+
+impl From<ParquetError> for Failure {
+    fn from(error: ParquetError) -> Self {
+        match error {
+            ParquetError::External(cause) => cause
+                .downcast::<io::Error>()
+                .map_or_else(Self::unwritten, |error| (*error).into()),
+            other => Self::unwritten(other),
+        }
+    }
+}
+
+impl From<JoinError> for Failure {
+    fn from(error: JoinError) -> Self {
+        Self::Failed(format!("this is a bug in Trawl: {error}"))
+    }
+}

@@ -1,0 +1,28 @@
+//! The `trawl` command: runs SQL and writes its results, or serves it to others.
+
+mod args;
+mod failure;
+mod log;
+mod output;
+mod script;
+mod serve;
+mod supervisor;
+mod target;
+
+use std::process::ExitCode;
+
+use crate::args::{Args, Command};
+use crate::failure::Failure;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    let args = Args::from_process();
+    log::start();
+    let outcome = match args.command {
+        Some(Command::Serve(serve)) => serve::run(serve, args.engine),
+        None => script::run(args.script, args.engine),
+    };
+    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,114 @@
+//! Writes a result in each format, streaming.
+
+mod calendar;
+mod column;
+mod lines;
+mod parquet;
+mod pipeline;
+mod table;
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::IsTerminal;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::datatypes::{Schema, SchemaRef};
+use arrow::ipc::writer::FileWriter;
+use trawl_engine::Rows;
+use trawl_server::portable;
+
+use self::lines::Syntax;
+pub use self::table::printable;
+use crate::failure::Result;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum TextFormat {
+    Table,
+    Csv,
+    Tsv,
+    Json,
+    Jsonl,
+    Markdown,
+}
+
+impl TextFormat {
+    /// The default: a table for a person, CSV for a program.
+    pub fn suiting(file: &File) -> Self {
+        if file.is_terminal() {
+            Self::Table
+        } else {
+            Self::Csv
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Format {
+    Text(TextFormat),
+    Parquet,
+    Arrow,
+}
+
+impl Format {
+    pub fn of_extension(path: &Path) -> Option<Self> {
+        Some(
+            match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
+                "parquet" => Self::Parquet,
+                "arrow" => Self::Arrow,
+                "csv" => Self::Text(TextFormat::Csv),
+                "tsv" => Self::Text(TextFormat::Tsv),
+                "json" => Self::Text(TextFormat::Json),
+                "jsonl" => Self::Text(TextFormat::Jsonl),
+                "md" => Self::Text(TextFormat::Markdown),
+                _ => return None,
+            },
+        )
+    }
+}
+
+/// A failed query leaves its output unfinished: no closing bracket, row count or footer.
+pub async fn write(rows: Rows, format: Format, file: File) -> Result<()> {
+    let syntax = match format {
+        Format::Parquet => return parquet::write(rows, file).await,
+        Format::Arrow => return write_arrow(rows, file).await,
+        Format::Text(TextFormat::Table) => return table::write(rows, file).await,
+        Format::Text(TextFormat::Csv) => Syntax::Delimited(b','),
+        Format::Text(TextFormat::Tsv) => Syntax::Delimited(b'\t'),
+        Format::Text(TextFormat::Json) => Syntax::JsonArray,
+        Format::Text(TextFormat::Jsonl) => Syntax::JsonLines,
+        Format::Text(TextFormat::Markdown) => Syntax::Markdown,
+    };
+    lines::write(rows, syntax, file).await
+}
+
+async fn write_arrow(rows: Rows, file: File) -> Result<()> {
+    let schema = portable::schema(&with_unique_names(&rows.schema()));
+    let converted = schema.clone();
+    let convert = move |batch| Ok(portable::batches(&batch, &converted)?);
+    pipeline::run(rows, convert, move |parts| {
+        let mut writer = FileWriter::try_new_buffered(file, &schema)?;
+        for batches in parts {
+            batches?.iter().try_for_each(|batch| writer.write(batch))?;
+        }
+        Ok(writer.finish()?)
+    })
+    .await
+}
+
+/// For formats whose readers find a column by its name: a second `x` becomes `x_1`.
+fn with_unique_names(schema: &Schema) -> SchemaRef {
+    let given: HashSet<_> = schema.fields().iter().map(|field| field.name()).collect();
+    let mut used = HashSet::new();
+    let fields = schema.fields().iter().map(|field| {
+        let mut name = field.name().clone();
+        let mut suffix = 0;
+        while used.contains(&name) || (suffix > 0 && given.contains(&name)) {
+            suffix += 1;
+            name = format!("{}_{suffix}", field.name());
+        }
+        used.insert(name.clone());
+        field.as_ref().clone().with_name(name)
+    });
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+}

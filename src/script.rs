@@ -1,0 +1,108 @@
+//! Runs the statements of an argument, a file or standard input, in order.
+
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
+
+use clap::CommandFactory;
+use futures::TryStreamExt;
+use trawl_engine::{Rows, Session};
+
+use crate::args::{Args, EngineArgs, ScriptArgs};
+use crate::failure::{Failure, Result, tell};
+use crate::output::{self, Format, TextFormat};
+use crate::supervisor::Supervisor;
+use crate::target::{Replacement, Target};
+
+pub fn run(args: ScriptArgs, engine_args: EngineArgs) -> Result<()> {
+    let sql = read_sql(&args)?;
+    let supervisor = Supervisor::new()?;
+    let (target, replacement) = args
+        .output
+        .as_deref()
+        .map(Target::prepare)
+        .transpose()?
+        .unzip();
+    supervisor.run(async move {
+        let engine = engine_args.engine()?;
+        let session = engine_args.configure(engine.local_session())?;
+        execute(&session, &sql, args.format, target).await
+    })?;
+    replacement.flatten().map_or(Ok(()), Replacement::commit)
+}
+
+fn read_sql(args: &ScriptArgs) -> Result<String> {
+    let unread = |name: &str, error| Failure::usage(format!("cannot read {name}: {error}"));
+    let sql = match (&args.sql, &args.file) {
+        (Some(sql), _) => sql.clone(),
+        (_, Some(file)) if file.as_os_str() != "-" => {
+            std::fs::read_to_string(file).map_err(|error| unread(&file.to_string_lossy(), error))?
+        }
+        (_, None) if io::stdin().is_terminal() => {
+            let help = Args::command().render_help();
+            return Err(Failure::usage(format!("no SQL is given\n\n{help}")));
+        }
+        _ => io::read_to_string(io::stdin()).map_err(|error| unread("standard input", error))?,
+    };
+    Ok(sql.trim_start_matches('\u{feff}').to_owned())
+}
+
+async fn execute(
+    session: &Session,
+    sql: &str,
+    format: Option<TextFormat>,
+    mut target: Option<Target>,
+) -> Result<()> {
+    let statements: Vec<_> = trawl_engine::statements(sql).collect();
+    let count = statements.len();
+    for (index, statement) in statements.into_iter().enumerate() {
+        let mut rows = session.execute(&statement?).await?;
+        for warning in rows.warnings() {
+            tell("warning", warning);
+        }
+        if rows.schema().fields().is_empty() {
+            while rows.try_next().await?.is_some() {}
+        } else if let Some(target) = target.take_if(|_| index + 1 == count) {
+            save(rows, format, target).await?;
+        } else {
+            match print(rows, format).await {
+                Err(Failure::ReaderLeft) if target.is_some() => {
+                    return Err(Failure::failed(
+                        "standard output closed before --output was written",
+                    ));
+                }
+                outcome => outcome?,
+            }
+        }
+    }
+    match target {
+        Some(_) => Err(Failure::usage(
+            "--output needs a last statement that gives a result",
+        )),
+        None => Ok(()),
+    }
+}
+
+async fn print(rows: Rows, format: Option<TextFormat>) -> Result<()> {
+    // Not `Stdout`, which would search each block for its last line and write it in two parts.
+    let file = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    output::write(
+        rows,
+        Format::Text(format.unwrap_or(TextFormat::suiting(&file))),
+        file,
+    )
+    .await
+}
+
+async fn save(rows: Rows, format: Option<TextFormat>, target: Target) -> Result<()> {
+    if rows.reads(target.path()) {
+        let path = target.path().display();
+        return Err(Failure::failed(format!(
+            "cannot write {path}: the statement reads it"
+        )));
+    }
+    let named = Format::of_extension(target.path());
+    let file = target.open().await?;
+    let format = named.unwrap_or(Format::Text(format.unwrap_or(TextFormat::suiting(&file))));
+    output::write(rows, format, file).await
+}
