@@ -1,0 +1,145 @@
+//! Other crates' errors become the workspace's, with a kind and a message for the user.
+
+use std::any::Any;
+use std::fmt::Display;
+
+use arrow::error::ArrowError;
+use datafusion::common::{DataFusionError, SchemaError};
+use trawl_options::{OptionError, nearest};
+
+use crate::statement::hide_relation_names;
+use crate::{Error, ErrorKind};
+
+/// How many of a table's columns an error lists.
+const COLUMNS_SHOWN: usize = 12;
+
+pub(crate) fn unsupported(what: impl Display) -> Error {
+    Error::invalid(format!("{what} is not supported"))
+}
+
+pub(crate) fn invalid(error: OptionError) -> Error {
+    Error::invalid(error.to_string())
+}
+
+/// Carries one of our errors through DataFusion; [`from_datafusion`] gives it back.
+pub(crate) fn external(error: Error) -> DataFusionError {
+    DataFusionError::External(Box::new(error))
+}
+
+pub(crate) fn from_panic(payload: Box<dyn Any + Send>) -> Error {
+    let message = (payload.downcast_ref::<&str>().copied())
+        .or(payload.downcast_ref::<String>().map(String::as_str))
+        .unwrap_or("no message");
+    Error::bug(format!("internal error: the query panicked: {message}"))
+}
+
+pub(crate) fn from_datafusion(error: DataFusionError) -> Error {
+    let first: &(dyn std::error::Error + 'static) = &error;
+    let mut causes = std::iter::successors(Some(first), |error| error.source());
+    if let Some(ours) = causes.find_map(|cause| cause.downcast_ref::<Error>()) {
+        return ours.clone();
+    }
+    let (kind, message) = match error.find_root() {
+        DataFusionError::SchemaError(error, _) => {
+            (ErrorKind::Invalid, describe_schema_error(error))
+        }
+        DataFusionError::ArrowError(error, _) => describe_arrow_error(error),
+        DataFusionError::NotImplemented(message) => {
+            (ErrorKind::Invalid, describe_missing_feature(message))
+        }
+        DataFusionError::Plan(message)
+        | DataFusionError::Execution(message)
+        | DataFusionError::Configuration(message) => (ErrorKind::Invalid, innermost(message)),
+        DataFusionError::SQL(error, _) => (ErrorKind::Invalid, error.to_string()),
+        DataFusionError::External(error) => (ErrorKind::Invalid, error.to_string()),
+        DataFusionError::ResourcesExhausted(message) => (ErrorKind::OutOfMemory, message.clone()),
+        DataFusionError::ParquetError(error) => (ErrorKind::BadData, error.to_string()),
+        DataFusionError::IoError(error) => (ErrorKind::Unavailable, error.to_string()),
+        // DataFusion reports some mistakes in a query, such as mismatched types, this way.
+        DataFusionError::Internal(message) => (ErrorKind::Bug, innermost(message)),
+        other => (ErrorKind::Bug, other.to_string()),
+    };
+    Error::new(kind, hide_relation_names(&message)).with_source(error)
+}
+
+/// Signature errors are nested in each other as text, and end with advice for DataFusion's authors.
+fn innermost(message: &str) -> String {
+    let reason = message
+        .rsplit_once("coercion failed with: Error during planning: ")
+        .map(|(_, reason)| reason);
+    let message = match reason {
+        Some(reason) => reason
+            .split(". No function matches")
+            .next()
+            .unwrap_or(reason),
+        None => message,
+    };
+    let kept = message
+        .lines()
+        .filter(|line| !line.starts_with("This issue was likely caused by a bug"));
+    kept.collect::<Vec<_>>()
+        .join("\n")
+        .replace("Internal error: ", "")
+        .replace("Error during planning: ", "")
+}
+
+fn describe_missing_feature(message: &str) -> String {
+    // What follows is a dump of the syntax tree.
+    match message.strip_prefix("Unsupported ast node in sqltorel: ") {
+        Some(node) => {
+            let name = node
+                .split(|c: char| !c.is_alphanumeric())
+                .next()
+                .unwrap_or(node);
+            format!("this kind of expression ({name}) is not supported")
+        }
+        None if message.contains("not supported") => message.to_owned(),
+        None => format!("not supported: {message}"),
+    }
+}
+
+fn describe_arrow_error(error: &ArrowError) -> (ErrorKind, String) {
+    match error {
+        ArrowError::DivideByZero => (ErrorKind::Invalid, "division by zero".to_owned()),
+        ArrowError::ArithmeticOverflow(detail) => {
+            let detail = detail.trim_start_matches("Overflow happened on: ");
+            (ErrorKind::Invalid, format!("arithmetic overflow: {detail}"))
+        }
+        ArrowError::CastError(message)
+        | ArrowError::ComputeError(message)
+        | ArrowError::ParseError(message)
+        | ArrowError::InvalidArgumentError(message)
+        | ArrowError::NotYetImplemented(message) => (ErrorKind::Invalid, message.clone()),
+        ArrowError::IoError(message, _) => (ErrorKind::Unavailable, message.clone()),
+        other => (ErrorKind::Bug, other.to_string()),
+    }
+}
+
+fn describe_schema_error(error: &SchemaError) -> String {
+    let SchemaError::FieldNotFound {
+        field,
+        valid_fields,
+    } = error
+    else {
+        return error.to_string();
+    };
+    let names = || valid_fields.iter().map(|column| column.name.as_str());
+    let missing = format!("column {} does not exist", field.flat_name());
+    match nearest(&field.name, names()) {
+        Some(name) if name != field.name => format!("{missing}; did you mean {name}?"),
+        _ if valid_fields.is_empty() => missing,
+        _ => {
+            let shown: Vec<_> = valid_fields
+                .iter()
+                .take(COLUMNS_SHOWN)
+                .map(|c| c.flat_name())
+                .collect();
+            let more = if valid_fields.len() > COLUMNS_SHOWN {
+                ", …"
+            } else {
+                ""
+            };
+            format!("{missing}; the columns are {}{more}", shown.join(", "))
+        }
+    }
+}

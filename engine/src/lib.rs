@@ -1,0 +1,43 @@
+//! Trawl's SQL engine: what the command line, the server and an embedding program all call.
+//!
+//! ```no_run
+//! use futures::TryStreamExt;
+//! use trawl_engine::{Config, Engine, statements};
+//!
+//! # async fn example() -> trawl_engine::Result<()> {
+//! let session = Engine::new(Config::default())?.local_session();
+//! for statement in statements("select count(*) from 'logs/'") {
+//!     let mut rows = session.execute(&statement?).await?;
+//!     while let Some(batch) = rows.try_next().await? {
+//!         println!("{batch:?}");
+//!     }
+//! }
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! A statement flows one way:
+//!
+//! - `statement` parses it, takes out its relations, and refuses what would be ignored.
+//! - `session` applies the user's rights and settings.
+//! - `run` owns the query's life: deadline, attempts, memory, and the one way it ends.
+//! - `plan` resolves names and gives operators DuckDB's meaning, using `functions`. The scanner
+//!   calls it while binding, since which files are read depends on the plan's filters.
+
+mod engine;
+mod error;
+mod functions;
+mod home;
+mod plan;
+mod run;
+mod session;
+mod statement;
+
+pub use engine::{Config, Engine};
+pub use home::Home;
+pub use run::Rows;
+pub use session::Session;
+pub use statement::{Statement, statements};
+pub use trawl_options::ByteSize;
+pub use trawl_resources::{Error, ErrorKind, Live, QueryId, Reservation, Result, Share};
+pub use trawl_scanner::Grant;

@@ -1,0 +1,283 @@
+//! DataFusion's type coercion, with DuckDB's meaning put in before and after each step.
+//!
+//! It takes the place of the stock rule, rather than running beside it, because an expression's
+//! type is only known once everything under it has been coerced.
+
+use std::mem::take;
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRewriter};
+use datafusion::common::{DFSchema, Result, plan_err};
+use datafusion::functions::string::expr_fn::replace;
+use datafusion::logical_expr::expr::ScalarFunction;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{
+    BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Subquery, cast, lit,
+};
+use datafusion::optimizer::analyzer::AnalyzerRule;
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
+
+use super::casts;
+use super::common_type::{self, Operand};
+use crate::functions::Arithmetic;
+
+/// Functions whose arguments must have one type.
+const COMBINING: [&str; 6] = [
+    "coalesce",
+    "greatest",
+    "least",
+    "make_array",
+    "nullif",
+    "nvl",
+];
+
+/// Functions that read the calendar or the clock off an instant.
+const CALENDAR: [&str; 6] = [
+    "date_part",
+    "date_trunc",
+    "to_char",
+    "to_date",
+    "to_local_time",
+    "concat",
+];
+
+#[derive(Debug)]
+pub(super) struct Coercion {
+    pub zone: Arc<str>,
+}
+
+impl AnalyzerRule for Coercion {
+    fn name(&self) -> &str {
+        "coercion"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        let coerce = |node| self.node(node).map(Transformed::yes);
+        Ok(plan.transform_up_with_subqueries(coerce)?.data)
+    }
+}
+
+impl Coercion {
+    fn node(&self, mut plan: LogicalPlan) -> Result<LogicalPlan> {
+        // Nothing has been pushed into a scan yet.
+        if matches!(plan, LogicalPlan::TableScan(_)) {
+            return Ok(plan);
+        }
+        let schema = merge_schema(&plan.inputs());
+        match &mut plan {
+            LogicalPlan::Filter(filter) => {
+                filter.predicate =
+                    take(&mut filter.predicate).cast_to(&DataType::Boolean, &schema)?;
+            }
+            LogicalPlan::Union(union) => {
+                self.unify_columns(union.inputs.iter_mut().collect(), None)?
+            }
+            _ => {}
+        }
+        let names = NamePreserver::new(&plan);
+        let plan = plan.map_expressions(|expr| {
+            let name = names.save(&expr);
+            Ok(Transformed::yes(name.restore(self.expr(expr, &schema)?)))
+        })?;
+        TypeCoercionRewriter::new(&schema)
+            .coerce_plan(plan.data)?
+            .recompute_schema()
+    }
+
+    pub fn expr(&self, expr: Expr, schema: &DFSchema) -> Result<Expr> {
+        let mut stock = TypeCoercionRewriter::new(schema);
+        let coerced = expr.transform_up(|mut expr| {
+            self.before(&mut expr, schema)?;
+            Ok(Transformed::yes(stock.f_up(expr)?.data))
+        })?;
+        Ok(coerced
+            .data
+            .transform_up(|expr| check_overflow(expr, schema))?
+            .data)
+    }
+
+    fn before(&self, expr: &mut Expr, schema: &DFSchema) -> Result<()> {
+        let zone = &self.zone;
+        let unify = |exprs: Vec<&mut Expr>| common_type::unify(exprs, schema, zone);
+        let retype = |expr: &mut Expr, change: &dyn Fn(Expr, &DataType) -> Expr| {
+            let data_type = expr.get_type(schema)?;
+            *expr = change(take(expr), &data_type);
+            Ok(())
+        };
+        let in_zone =
+            |expr: &mut Expr| retype(expr, &|expr, from| casts::in_zone(expr, from, zone));
+        // The mean of exact numbers is not one: DataFusion would cut it short.
+        let inexact = |function: &str, args: &mut [Expr]| match (function, args) {
+            ("avg" | "median", [arg]) => retype(arg, &|arg, from| {
+                let cut_short = if function == "avg" {
+                    from.is_decimal()
+                } else {
+                    from.is_integer()
+                };
+                if cut_short {
+                    cast(arg, DataType::Float64)
+                } else {
+                    arg
+                }
+            }),
+            _ => Ok(()),
+        };
+        match expr {
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) => match op {
+                Operator::Eq
+                | Operator::NotEq
+                | Operator::Lt
+                | Operator::LtEq
+                | Operator::Gt
+                | Operator::GtEq
+                | Operator::IsDistinctFrom
+                | Operator::IsNotDistinctFrom => unify(vec![left, right]),
+                Operator::Plus | Operator::Minus => in_zone(left).and_then(|()| in_zone(right)),
+                _ => Ok(()),
+            },
+            Expr::Between(between) => {
+                unify(vec![&mut between.expr, &mut between.low, &mut between.high])
+            }
+            Expr::InList(list) => unify(list.list.iter_mut().chain([&mut *list.expr]).collect()),
+            Expr::InSubquery(test) => {
+                self.unify_with_subquery(&mut test.expr, &mut test.subquery, schema)
+            }
+            Expr::SetComparison(test) => {
+                self.unify_with_subquery(&mut test.expr, &mut test.subquery, schema)
+            }
+            Expr::Case(case) => {
+                let (mut tests, mut results): (Vec<_>, Vec<_>) = case
+                    .when_then_expr
+                    .iter_mut()
+                    .map(|(when, then)| (&mut **when, &mut **then))
+                    .unzip();
+                results.extend(case.else_expr.as_deref_mut());
+                if let Some(operand) = &mut case.expr {
+                    tests.push(operand);
+                    unify(tests)?;
+                }
+                unify(results)
+            }
+            Expr::Cast(cast) => retype(&mut cast.expr, &|expr, from| {
+                casts::prepare(expr, from, cast.field.data_type(), zone)
+            }),
+            Expr::TryCast(cast) => retype(&mut cast.expr, &|expr, from| {
+                casts::prepare_try(expr, from, cast.field.data_type(), zone)
+            }),
+            // Arrow takes a backslash for an escape even when the query names none.
+            Expr::Like(like) if like.escape_char.is_none() => {
+                let plain = |text: &str| !text.contains('\\');
+                if !like
+                    .pattern
+                    .as_literal()
+                    .is_some_and(|p| p.try_as_str().flatten().is_none_or(plain))
+                {
+                    *like.pattern = replace(take(&mut *like.pattern), lit("\\"), lit("\\\\"));
+                }
+                Ok(())
+            }
+            Expr::ScalarFunction(ScalarFunction { func, args }) => match func.name() {
+                name if COMBINING.contains(&name) => unify(args.iter_mut().collect()),
+                "to_char" if !args.get(1).is_some_and(is_strftime_pattern) => {
+                    plan_err!("to_char takes a constant strftime pattern, such as '%Y-%m-%d'")
+                }
+                name if CALENDAR.contains(&name) => args.iter_mut().try_for_each(in_zone),
+                _ => Ok(()),
+            },
+            Expr::AggregateFunction(call) => inexact(call.func.name(), &mut call.params.args),
+            Expr::WindowFunction(call) => inexact(call.fun.name(), &mut call.params.args),
+            _ => Ok(()),
+        }
+    }
+
+    fn unify_with_subquery(
+        &self,
+        expr: &mut Expr,
+        subquery: &mut Subquery,
+        schema: &DFSchema,
+    ) -> Result<()> {
+        let outer = (expr.get_type(schema)?, common_type::is_constant(expr));
+        self.unify_columns(vec![&mut subquery.subquery], Some((expr, outer)))
+    }
+
+    /// Unifies the columns of `plans` by position, the first of them also with `outer`.
+    fn unify_columns(
+        &self,
+        mut plans: Vec<&mut Arc<LogicalPlan>>,
+        mut outer: Option<(&mut Expr, Operand)>,
+    ) -> Result<()> {
+        let width = plans
+            .iter()
+            .map(|plan| plan.schema().fields().len())
+            .min()
+            .unwrap_or(0);
+        for position in 0..width {
+            let outer = outer.take();
+            let types = plans
+                .iter()
+                .map(|plan| (plan.schema().field(position).data_type().clone(), false));
+            let operands: Vec<_> = types
+                .chain(outer.iter().map(|(_, operand)| operand.clone()))
+                .collect();
+            // Text in a union stays text.
+            if outer.is_none() && operands.iter().any(|(data_type, _)| data_type.is_string()) {
+                continue;
+            }
+            let Some(target) = common_type::choose(&operands, &self.zone) else {
+                continue;
+            };
+            let convert = |expr, from| common_type::convert(expr, from, &target, &self.zone);
+            for (plan, (from, _)) in plans.iter_mut().zip(&operands) {
+                let mut columns: Vec<_> = plan
+                    .schema()
+                    .columns()
+                    .into_iter()
+                    .map(Expr::Column)
+                    .collect();
+                let (qualifier, field) = plan.schema().qualified_field(position);
+                columns[position] = convert(take(&mut columns[position]), from)
+                    .alias_qualified(qualifier.cloned(), field.name());
+                **plan = Arc::new(LogicalPlan::Projection(Projection::try_new(
+                    columns,
+                    Arc::clone(plan),
+                )?));
+            }
+            if let Some(((expr, _), (from, _))) = outer.zip(operands.last()) {
+                *expr = convert(take(expr), from);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A PostgreSQL pattern such as 'YYYY' would be printed as it stands.
+fn is_strftime_pattern(pattern: &Expr) -> bool {
+    let text = pattern
+        .as_literal()
+        .and_then(|value| value.try_as_str().flatten());
+    text.is_some_and(|text| text.contains('%'))
+}
+
+/// Replaces integer operators before constants are folded, so that folding cannot wrap either.
+fn check_overflow(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let is_integer = |expr: &Expr| {
+        expr.get_type(schema)
+            .map(|data_type| data_type.is_integer())
+    };
+    Ok(match expr {
+        Expr::BinaryExpr(BinaryExpr { left, op, right })
+            if let Some(checked) = Arithmetic::checked(op)
+                && is_integer(&right)?
+                && is_integer(&left)? =>
+        {
+            Transformed::yes(checked.call(vec![*left, *right]))
+        }
+        Expr::Negative(operand) if is_integer(&operand)? => {
+            Transformed::yes(Arithmetic::Negate.call(vec![*operand]))
+        }
+        other => Transformed::no(other),
+    })
+}

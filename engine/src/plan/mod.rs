@@ -1,0 +1,165 @@
+//! A parsed query and its bound relations become a plan.
+
+mod casts;
+mod coercion;
+mod common_type;
+mod names;
+mod operators;
+mod provider;
+mod scope;
+mod select_list;
+pub(crate) mod types;
+
+use std::sync::Arc;
+
+use arrow::array::timezone::Tz;
+use chrono::{DateTime, Utc};
+use datafusion::catalog::TableProvider;
+use datafusion::common::DFSchema;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::error::Result as PlanResult;
+use datafusion::execution::config::SessionConfig;
+use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
+use datafusion::logical_expr::{ExprSchemable, LogicalPlan};
+use datafusion::optimizer::analyzer::Analyzer;
+use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
+use datafusion::sql::planner::{PlannerContext, SqlToRel};
+use datafusion::sql::sqlparser::ast;
+use trawl_scanner::RelationSpec;
+
+use self::coercion::Coercion;
+use self::operators::Operators;
+use self::provider::Provider;
+use crate::error::{external, from_datafusion};
+use crate::statement::{Query, Relation, depth};
+use crate::{Error, Result, functions};
+
+/// All that planning needs but a statement. It is costly to build and depends only on the time
+/// zone, so queries share one and never copy it.
+pub(crate) struct Planner {
+    state: SessionState,
+    analyzer: Analyzer,
+    coercion: Arc<Coercion>,
+}
+
+impl Planner {
+    /// Fails if `zone` is not a time zone.
+    pub fn new(zone: &str) -> Result<Self> {
+        if zone.parse::<Tz>().is_err() {
+            return Err(Error::invalid(format!(
+                "unknown timezone '{zone}'; write a name such as 'Europe/Paris', or an offset such as '+02:00'"
+            )));
+        }
+        let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
+        let options = config.options_mut();
+        options.execution.time_zone = Some(zone.to_owned());
+        options.sql_parser.enable_ident_normalization = false;
+        options.sql_parser.parse_float_as_decimal = true;
+        options.sql_parser.enable_subquery_sort_elimination = false;
+        options.sql_parser.default_null_ordering = "nulls_last".to_owned();
+        trawl_scanner::configure(options);
+
+        let mut expr_planners = SessionStateDefaults::default_expr_planners();
+        expr_planners.insert(0, Arc::new(Operators));
+        let mut scalars = SessionStateDefaults::default_scalar_functions();
+        scalars.push(Arc::new(functions::timezone()));
+        let mut aggregates = SessionStateDefaults::default_aggregate_functions();
+        aggregates.push(Arc::new(functions::sum()));
+        let state = SessionStateBuilder::new()
+            .with_config(config)
+            .with_expr_planners(expr_planners)
+            .with_scalar_functions(scalars)
+            .with_aggregate_functions(aggregates)
+            .with_higher_order_functions(SessionStateDefaults::default_higher_order_functions())
+            .with_window_functions(SessionStateDefaults::default_window_functions())
+            .with_table_function_list(SessionStateDefaults::default_table_functions())
+            .with_physical_optimizer_rules(trawl_scanner::physical_rules())
+            .build();
+        let coercion = Arc::new(Coercion { zone: zone.into() });
+        let analyzer = Analyzer::with_rules(vec![
+            Arc::new(ResolveGroupingFunction::new()),
+            coercion.clone(),
+        ]);
+        Ok(Self {
+            state,
+            analyzer,
+            coercion,
+        })
+    }
+
+    pub fn state(&self) -> &SessionState {
+        &self.state
+    }
+
+    pub fn zone(&self) -> &str {
+        &self.coercion.zone
+    }
+
+    fn provider<'a>(
+        &'a self,
+        relations: &'a [Arc<dyn TableProvider>],
+        started: DateTime<Utc>,
+    ) -> Provider<'a> {
+        Provider {
+            planner: self,
+            relations,
+            started,
+            aliases: Arc::default(),
+        }
+    }
+
+    /// What the scanner needs to bind `relation`.
+    pub fn spec(&self, relation: &Relation) -> Result<RelationSpec> {
+        let mut spec = relation.spec.clone();
+        let (provider, schema) = (self.provider(&[], Utc::now()), DFSchema::empty());
+        for (column, sql_type) in &relation.types {
+            let null = ast::Expr::Cast {
+                kind: ast::CastKind::Cast,
+                expr: Box::new(ast::Expr::value(ast::Value::Null)),
+                data_type: sql_type.clone(),
+                array: false,
+                format: None,
+            };
+            let data_type = SqlToRel::new(&provider)
+                .sql_to_expr(null, &schema, &mut PlannerContext::new())
+                .and_then(|null| null.get_type(&schema))
+                .map_err(|error| {
+                    from_datafusion(error).context(format_args!("the type of {column}"))
+                })?;
+            spec.types.push((column.clone(), data_type));
+        }
+        Ok(spec)
+    }
+
+    /// The optimized plan of `query`, given a table for each of its relations.
+    pub fn plan(
+        &self,
+        query: &Query,
+        relations: &[Arc<dyn TableProvider>],
+        started: DateTime<Utc>,
+    ) -> PlanResult<LogicalPlan> {
+        depth::with_stack(query.depth, || {
+            let mut ast = query.ast.clone();
+            names::resolve(&mut ast, relations).map_err(external)?;
+            let provider = self.provider(relations, started);
+            let plan = SqlToRel::new(&provider)
+                .sql_statement_to_plan(ast::Statement::Query(Box::new(ast)))?;
+            check_depth(&plan, 1)?;
+            let plan =
+                self.analyzer
+                    .execute_and_check(plan, self.state.config_options(), |_, _| {})?;
+            self.state.optimizer().optimize(plan, &provider, |_, _| {})
+        })
+    }
+}
+
+/// CTEs and comma joins make a deep plan out of shallow text.
+fn check_depth(plan: &LogicalPlan, level: usize) -> PlanResult<TreeNodeRecursion> {
+    if level > depth::MAX_DEPTH {
+        return Err(external(depth::too_deep()));
+    }
+    for input in plan.inputs() {
+        check_depth(input, level + 1)?;
+    }
+    plan.apply_subqueries(|subquery| check_depth(subquery, level + 1))
+}

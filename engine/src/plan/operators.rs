@@ -1,0 +1,106 @@
+//! Operators and field access whose result type must be right from the moment they are planned.
+
+use arrow::datatypes::{DataType, Field, TimeUnit};
+use datafusion::common::{Column, DFSchema, Result, ScalarValue, TableReference};
+use datafusion::functions::core::expr_fn::get_field;
+use datafusion::functions::math::expr_fn::power;
+use datafusion::logical_expr::planner::{
+    ExprPlanner, PlannerResult, RawBinaryExpr, RawFieldAccessExpr,
+};
+use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, cast};
+use datafusion::sql::sqlparser::ast::BinaryOperator;
+
+use super::scope::find_field;
+use crate::functions::Arithmetic;
+
+#[derive(Debug)]
+pub(super) struct Operators;
+
+impl ExprPlanner for Operators {
+    fn plan_binary_op(
+        &self,
+        expr: RawBinaryExpr,
+        schema: &DFSchema,
+    ) -> Result<PlannerResult<RawBinaryExpr>> {
+        let RawBinaryExpr {
+            op,
+            mut left,
+            mut right,
+        } = expr;
+        let planned = match op {
+            BinaryOperator::Divide => Arithmetic::Divide.call(vec![left, right]),
+            BinaryOperator::DuckIntegerDivide => Arithmetic::IntegerDivide.call(vec![left, right]),
+            // The dialect parses `^` to this.
+            BinaryOperator::BitwiseXor => power(
+                cast(left, DataType::Float64),
+                cast(right, DataType::Float64),
+            ),
+            _ => {
+                if matches!(op, BinaryOperator::Plus | BinaryOperator::Minus) {
+                    left = timestamp_if_date(left, &right, schema);
+                    right = timestamp_if_date(right, &left, schema);
+                }
+                return Ok(PlannerResult::Original(RawBinaryExpr { op, left, right }));
+            }
+        };
+        Ok(PlannerResult::Planned(planned))
+    }
+
+    fn plan_compound_identifier(
+        &self,
+        field: &Field,
+        qualifier: Option<&TableReference>,
+        nested_names: &[String],
+    ) -> Result<PlannerResult<Vec<Expr>>> {
+        let mut expr = Expr::Column(Column::from((qualifier, field)));
+        let mut data_type = Some(field.data_type());
+        for name in nested_names {
+            let found = data_type.and_then(|parent| find_field(parent, name));
+            expr = get_field(expr, found.map_or(name, |field| field.name()).as_str());
+            data_type = found.map(|field| field.data_type());
+        }
+        Ok(PlannerResult::Planned(expr))
+    }
+
+    fn plan_field_access(
+        &self,
+        mut access: RawFieldAccessExpr,
+        schema: &DFSchema,
+    ) -> Result<PlannerResult<RawFieldAccessExpr>> {
+        if let GetFieldAccess::NamedStructField {
+            name: ScalarValue::Utf8(Some(name)),
+        } = &mut access.field_access
+            && let Ok(parent) = access.expr.get_type(schema)
+            && let Some(field) = find_field(&parent, name)
+        {
+            name.clone_from(field.name());
+        }
+        Ok(PlannerResult::Original(access))
+    }
+}
+
+/// A date plus an interval is a timestamp: DataFusion would drop the hours.
+fn timestamp_if_date(operand: Expr, other: &Expr, schema: &DFSchema) -> Expr {
+    // Typing a computed operand walks it, so a chain of sums is ruled out by its cheaper side.
+    let is =
+        |expr: &Expr, test: fn(&DataType) -> bool| expr.get_type(schema).is_ok_and(|t| test(&t));
+    let is_date = || {
+        is(&operand, |t| {
+            matches!(t, DataType::Date32 | DataType::Date64)
+        })
+    };
+    let is_interval = || {
+        is(other, |t| {
+            matches!(t, DataType::Interval(_) | DataType::Duration(_))
+        })
+    };
+    let both = match other {
+        Expr::BinaryExpr(_) => is_date() && is_interval(),
+        _ => is_interval() && is_date(),
+    };
+    if both {
+        cast(operand, DataType::Timestamp(TimeUnit::Microsecond, None))
+    } else {
+        operand
+    }
+}

@@ -1,0 +1,161 @@
+//! The columns that a FROM clause offers, and finding one by a name in any letter case.
+
+use arrow::datatypes::{DataType, FieldRef};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr};
+
+use crate::statement::{binary, call, quoted};
+use crate::{Error, Result};
+
+pub(super) fn same_name(a: &str, b: &str) -> bool {
+    a.chars()
+        .flat_map(char::to_lowercase)
+        .eq(b.chars().flat_map(char::to_lowercase))
+}
+
+/// The first item spelt exactly `name`, or else the first that differs from it only by case.
+pub(super) fn find<T>(
+    items: impl IntoIterator<Item = T> + Clone,
+    name: &str,
+    spelling: impl Fn(&T) -> &str,
+) -> Option<T> {
+    let exact = items
+        .clone()
+        .into_iter()
+        .find(|item| spelling(item) == name);
+    exact.or_else(|| {
+        items
+            .into_iter()
+            .find(|item| same_name(spelling(item), name))
+    })
+}
+
+/// The field of a struct that `name` means.
+pub(super) fn find_field<'a>(parent: &'a DataType, name: &str) -> Option<&'a FieldRef> {
+    match parent {
+        DataType::Struct(fields) => find(fields, name, |field| field.name()),
+        _ => None,
+    }
+}
+
+/// A column of a table or of a query's result.
+#[derive(Clone)]
+pub(super) struct Column {
+    pub name: String,
+    /// Known only for a column that comes straight from a file.
+    pub field: Option<FieldRef>,
+}
+
+impl Column {
+    pub fn named(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            field: None,
+        }
+    }
+}
+
+/// A column that can be named without its table.
+#[derive(Clone)]
+pub(super) struct Visible {
+    pub column: Column,
+    table: String,
+    /// The value of a column that USING has made out of two.
+    merged: Option<Box<Expr>>,
+}
+
+impl Visible {
+    pub fn is_merged(&self) -> bool {
+        self.merged.is_some()
+    }
+
+    pub fn table(&self) -> &str {
+        &self.table
+    }
+
+    pub fn expr(&self) -> Expr {
+        match &self.merged {
+            Some(expr) => (**expr).clone(),
+            None => Expr::CompoundIdentifier(vec![quoted(&self.table), quoted(&self.column.name)]),
+        }
+    }
+}
+
+/// The side of a join whose value a USING column has.
+#[derive(Clone, Copy)]
+pub(super) enum Side {
+    Left,
+    Right,
+    Either,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Scope {
+    tables: Vec<(String, Vec<Column>)>,
+    /// In the order of `*`.
+    pub visible: Vec<Visible>,
+}
+
+impl Scope {
+    pub fn of_table(table: String, columns: Vec<Column>) -> Self {
+        let visible = columns
+            .iter()
+            .map(|column| Visible {
+                column: column.clone(),
+                table: table.clone(),
+                merged: None,
+            })
+            .collect();
+        Self {
+            tables: vec![(table, columns)],
+            visible,
+        }
+    }
+
+    pub fn append(&mut self, other: Self) {
+        self.tables.extend(other.tables);
+        self.visible.extend(other.visible);
+    }
+
+    pub fn table(&self, name: &str) -> Option<&(String, Vec<Column>)> {
+        find(&self.tables, name, |(table, _)| table)
+    }
+
+    /// Fails if two tables have such a column.
+    pub fn column(&self, name: &str) -> Result<Option<&Visible>> {
+        Ok(self.position(name)?.map(|position| &self.visible[position]))
+    }
+
+    fn position(&self, name: &str) -> Result<Option<usize>> {
+        let columns = self.visible.iter().enumerate();
+        let Some((position, found)) = find(columns.clone(), name, |(_, v)| &v.column.name) else {
+            return Ok(None);
+        };
+        if self
+            .visible
+            .iter()
+            .any(|v| v.table != found.table && same_name(&v.column.name, name))
+        {
+            return Err(Error::invalid(format!(
+                "column {name} is ambiguous: more than one table has it, so write alias.{name}"
+            )));
+        }
+        Ok(Some(position))
+    }
+
+    /// Makes this side's column `name` stand for `right`'s too, and returns their join condition.
+    pub fn merge(&mut self, right: &mut Self, name: &str, side: Side) -> Result<Expr> {
+        let Some((ours, theirs)) = self.position(name)?.zip(right.position(name)?) else {
+            return Err(Error::invalid(format!(
+                "column {name} in USING must be on both sides of the join"
+            )));
+        };
+        let ours = &mut self.visible[ours];
+        let (left, right) = (ours.expr(), right.visible.remove(theirs).expr());
+        ours.merged = Some(Box::new(match side {
+            Side::Left => left.clone(),
+            Side::Right => right.clone(),
+            Side::Either => call("coalesce", [left.clone(), right.clone()]),
+        }));
+        Ok(binary(left, BinaryOperator::Eq, right))
+    }
+}

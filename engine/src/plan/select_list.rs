@@ -1,0 +1,106 @@
+//! The names in a select list, and the columns that its `*` stands for.
+
+use datafusion::sql::sqlparser::ast::{
+    ExcludeSelectItem, Expr, SelectItem, SelectItemQualifiedWildcardKind, WildcardAdditionalOptions,
+};
+
+use super::names::{Resolver, plain_name};
+use super::scope::{Column, Scope, Visible, find, same_name};
+use crate::error::unsupported;
+use crate::statement::quoted;
+use crate::{Error, Result};
+
+/// Resolves `items`, expanding each `*`, and returns the result's columns.
+pub(super) fn resolve(resolver: &mut Resolver, items: &mut Vec<SelectItem>) -> Result<Vec<Column>> {
+    let mut results = Vec::new();
+    for item in std::mem::take(items) {
+        let selected = match item {
+            SelectItem::UnnamedExpr(mut expr) => match resolver.name(&mut expr, &[])? {
+                Some(column) => vec![(expr, column)],
+                None => {
+                    items.push(SelectItem::UnnamedExpr(expr));
+                    continue;
+                }
+            },
+            SelectItem::ExprWithAlias { mut expr, alias } => {
+                resolver.expressions(&mut expr, &[])?;
+                vec![(expr, Column::named(alias.value))]
+            }
+            SelectItem::Wildcard(options) => {
+                let columns = resolver
+                    .scope()
+                    .map(|scope| scope.visible.clone())
+                    .unwrap_or_default();
+                expand(resolver, columns, options)?
+            }
+            SelectItem::QualifiedWildcard(
+                SelectItemQualifiedWildcardKind::ObjectName(name),
+                options,
+            ) => {
+                let name = plain_name(&name);
+                let table = resolver
+                    .scope()
+                    .and_then(|scope| scope.table(&name))
+                    .cloned();
+                let (table, columns) = table
+                    .ok_or_else(|| Error::invalid(format!("{name}.* names no table in FROM")))?;
+                expand(resolver, Scope::of_table(table, columns).visible, options)?
+            }
+            _ => return Err(unsupported("this kind of select item")),
+        };
+        for (expr, column) in selected {
+            items.push(SelectItem::ExprWithAlias {
+                expr,
+                alias: quoted(&column.name),
+            });
+            results.push(column);
+        }
+    }
+    Ok(results)
+}
+
+fn expand(
+    resolver: &mut Resolver,
+    mut columns: Vec<Visible>,
+    options: WildcardAdditionalOptions,
+) -> Result<Vec<(Expr, Column)>> {
+    let excluded = match options.opt_exclude {
+        Some(ExcludeSelectItem::Single(name)) => vec![name],
+        Some(ExcludeSelectItem::Multiple(names)) => names,
+        None => Vec::new(),
+    };
+    for name in excluded {
+        let before = columns.len();
+        let written = plain_name(&name);
+        if name.0.len() > 1 {
+            columns.retain(|c| !same_name(&format!("{}.{}", c.table(), c.column.name), &written));
+        } else if let Some(found) = find(&columns, &written, |c| &c.column.name).cloned() {
+            // Of two columns in one table that differ by case, only the one spelt so goes.
+            columns.retain(|c| match c.table() == found.table() {
+                true => c.column.name != found.column.name,
+                false => !same_name(&c.column.name, &written),
+            });
+        }
+        if columns.len() == before {
+            return Err(Error::invalid(format!(
+                "column {written} in EXCLUDE does not exist"
+            )));
+        }
+    }
+    if columns.is_empty() {
+        return Err(Error::invalid("* matches no column"));
+    }
+    let mut selected: Vec<_> = columns.into_iter().map(|c| (c.expr(), c.column)).collect();
+    for mut replacement in options
+        .opt_replace
+        .into_iter()
+        .flat_map(|replace| replace.items)
+    {
+        let name = &replacement.column_name.value;
+        let (position, _) = find(selected.iter().enumerate(), name, |(_, (_, c))| &c.name)
+            .ok_or_else(|| Error::invalid(format!("column {name} in REPLACE does not exist")))?;
+        resolver.expressions(&mut replacement.expr, &[])?;
+        selected[position] = (replacement.expr, Column::named(name));
+    }
+    Ok(selected)
+}

@@ -1,0 +1,233 @@
+//! A query's life: one deadline, one or more attempts, and one way to end.
+
+mod execution;
+mod job;
+mod memory;
+pub(crate) mod report;
+mod rows;
+mod spill;
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use futures::{FutureExt, StreamExt};
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+use trawl_resources::{Attempt, Outcome, Query, Registry};
+
+use self::execution::Execution;
+pub(crate) use self::job::Job;
+use self::job::Planned;
+pub use self::rows::Rows;
+use crate::error::from_panic;
+use crate::{Error, ErrorKind, Result};
+
+/// A file that is replaced this often in a row is being rewritten faster than it can be read.
+const MAX_ATTEMPTS: u32 = 4;
+
+/// Registers a query and plans its first attempt.
+pub(crate) async fn begin(
+    registry: &Registry,
+    timeout: Option<Duration>,
+    job: Job,
+) -> Result<Rows> {
+    let life = Life::begin(registry, timeout);
+    let (attempt, planned) = life.plan(&job).await.map_err(|error| life.fail(error))?;
+    let Planned {
+        schema,
+        execution,
+        files,
+        warnings,
+    } = planned;
+    let (id, memory) = (life.query.id(), job.memory.clone());
+    let run = Run {
+        life,
+        job,
+        attempt,
+        execution,
+        schema: schema.clone(),
+        delivered: false,
+    };
+    let batches = futures::stream::try_unfold(run, async |mut run| {
+        let batch = run.next().await.map_err(|error| run.life.fail(error))?;
+        Ok(batch.map(|batch| (batch, run)))
+    });
+    Ok(Rows {
+        batches: batches.boxed().fuse(),
+        schema,
+        id,
+        files,
+        warnings,
+        memory,
+    })
+}
+
+/// Owns a query. Dropping it ends the query, as cancelled if nothing else has.
+struct Life {
+    query: Query,
+    /// Ends the query at its deadline even if nobody is polling it.
+    timer: Option<JoinHandle<()>>,
+}
+
+impl Life {
+    fn begin(registry: &Registry, timeout: Option<Duration>) -> Self {
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let query = registry.begin(deadline.map(Instant::into_std));
+        let timer = deadline.zip(timeout).map(|(deadline, timeout)| {
+            let query = query.handle();
+            tokio::spawn(async move {
+                tokio::time::sleep_until(deadline).await;
+                let message = format!("the query timed out after {timeout:?} (query.timeout)");
+                query.end(Outcome::Failed(Error::new(ErrorKind::TimedOut, message)));
+            })
+        });
+        Self { query, timer }
+    }
+
+    /// Ends the query, and returns how it ended: an earlier failure stands.
+    fn end(&self, outcome: Outcome) -> Result<()> {
+        self.query.end(outcome.clone());
+        self.query
+            .handle()
+            .outcome()
+            .unwrap_or(outcome)
+            .into_result()
+    }
+
+    fn fail(&self, error: Error) -> Error {
+        self.end(Outcome::Failed(error.clone()))
+            .err()
+            .unwrap_or(error)
+    }
+
+    /// Begins attempts until one is planned and published.
+    async fn plan(&self, job: &Job) -> Result<(Attempt, Planned)> {
+        loop {
+            let attempt = self.query.next_attempt()?;
+            match during(&attempt, job.plan(&attempt)).await {
+                Ok(planned) => {
+                    attempt.publish(planned.execution.clone());
+                    return Ok((attempt, planned));
+                }
+                Err(error) => close_for_retry(&attempt, error)?,
+            }
+        }
+    }
+}
+
+impl Drop for Life {
+    fn drop(&mut self) {
+        if let Some(timer) = &self.timer {
+            timer.abort();
+        }
+    }
+}
+
+/// Does `work` unless the attempt closes first. A panic fails only this attempt.
+async fn during<T>(attempt: &Attempt, work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::select! {
+        biased;
+        outcome = attempt.ended() => {
+            outcome.into_result()?;
+            Err(Error::bug("an attempt finished before its work did"))
+        }
+        result = AssertUnwindSafe(work).catch_unwind() => result.map_err(from_panic)?,
+    }
+}
+
+/// Closes `attempt` if another could succeed where it failed; otherwise returns the failure.
+fn close_for_retry(attempt: &Attempt, error: Error) -> Result<()> {
+    if error.kind() != ErrorKind::FileChanged {
+        return Err(error);
+    }
+    if attempt.key().attempt + 1 >= MAX_ATTEMPTS {
+        return Err(error.context(format_args!("gave up after {MAX_ATTEMPTS} attempts")));
+    }
+    attempt.close(Outcome::Failed(error));
+    Ok(())
+}
+
+struct Run {
+    life: Life,
+    job: Job,
+    attempt: Attempt,
+    execution: Arc<Execution>,
+    /// As announced to the client.
+    schema: SchemaRef,
+    delivered: bool,
+}
+
+impl Run {
+    async fn next(&mut self) -> Result<Option<RecordBatch>> {
+        loop {
+            self.attempt.start();
+            match during(&self.attempt, self.execution.next()).await {
+                Ok(Some(batch)) if batch.num_rows() == 0 => {}
+                Ok(Some(batch)) => {
+                    self.delivered = true;
+                    return Ok(Some(batch));
+                }
+                Ok(None) => return self.life.end(Outcome::Finished).map(|()| None),
+                Err(error) => self.retry(error).await?,
+            }
+        }
+    }
+
+    async fn retry(&mut self, error: Error) -> Result<()> {
+        if self.delivered && error.kind() == ErrorKind::FileChanged {
+            return Err(error.context("rows were already delivered, so run the query again"));
+        }
+        close_for_retry(&self.attempt, error.clone())?;
+        let (attempt, planned) = self.life.plan(&self.job).await?;
+        if planned.schema.fields() != self.schema.fields() {
+            return Err(
+                error.context("the result's columns are now different, so run the query again")
+            );
+        }
+        (self.attempt, self.execution) = (attempt, planned.execution);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use trawl_resources::Live;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_panic_fails_its_query_as_a_bug() {
+        let registry = Registry::default();
+        let life = Life::begin(&registry, None);
+        let attempt = life.query.next_attempt().unwrap();
+        let execution = Arc::new(Execution::new(
+            futures::stream::poll_fn(|_| panic!("boom")).boxed(),
+        ));
+        attempt.publish(execution.clone());
+        attempt.start();
+        let error = life.fail(during(&attempt, execution.next()).await.unwrap_err());
+        assert_eq!(error.kind(), ErrorKind::Bug);
+        assert!(error.to_string().contains("boom"));
+        assert_eq!(life.fail(Error::invalid("later")).kind(), ErrorKind::Bug);
+        assert_eq!(registry.live(), Live::default());
+    }
+
+    #[test]
+    fn a_file_that_keeps_changing_is_given_up_on() {
+        let query = Registry::default().begin(None);
+        let retry = || {
+            close_for_retry(
+                &query.next_attempt()?,
+                Error::new(ErrorKind::FileChanged, "a.parquet"),
+            )
+        };
+        assert!((1..MAX_ATTEMPTS).all(|_| retry().is_ok()));
+        assert_eq!(
+            retry().unwrap_err().to_string(),
+            "gave up after 4 attempts: a.parquet"
+        );
+    }
+}

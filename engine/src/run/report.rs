@@ -1,0 +1,82 @@
+//! The small tables that DESCRIBE, EXPLAIN and SHOW answer with.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::display::DisplayableExecutionPlan;
+use datafusion::physical_plan::metrics::MetricType;
+use trawl_resources::Share;
+use trawl_scanner::IoStats;
+
+use crate::plan::types::sql_name;
+use crate::statement::hide_relation_names;
+
+fn table<const N: usize>(columns: [(&str, Vec<String>); N]) -> RecordBatch {
+    let columns = columns
+        .map(|(name, values)| (name, Arc::new(StringArray::from(values)) as ArrayRef, false));
+    RecordBatch::try_from_iter_with_nullable(columns).expect("the columns are equally long")
+}
+
+pub(crate) fn setting(key: &str, value: String) -> RecordBatch {
+    table([("name", vec![key.to_owned()]), ("value", vec![value])])
+}
+
+pub(super) fn columns(schema: &Schema) -> RecordBatch {
+    let each = |describe: fn(&Field) -> String| {
+        schema
+            .fields()
+            .iter()
+            .map(|field| describe(field))
+            .collect()
+    };
+    table([
+        ("column_name", each(|field| field.name().clone())),
+        ("column_type", each(|field| sql_name(field.data_type()))),
+        (
+            "null",
+            each(|field| if field.is_nullable() { "YES" } else { "NO" }.to_owned()),
+        ),
+    ])
+}
+
+pub(super) fn plan_schema() -> SchemaRef {
+    Arc::new(Schema::new(vec![Field::new("plan", DataType::Utf8, false)]))
+}
+
+pub(super) fn plan(plan: &dyn ExecutionPlan) -> RecordBatch {
+    table([("plan", lines(&DisplayableExecutionPlan::new(plan)))])
+}
+
+pub(super) fn analysis(
+    plan: &dyn ExecutionPlan,
+    rows: usize,
+    elapsed: Duration,
+    stats: &IoStats,
+    memory: &Share,
+) -> RecordBatch {
+    let metrics =
+        DisplayableExecutionPlan::with_metrics(plan).set_metric_types(vec![MetricType::Summary]);
+    let mut lines = lines(&metrics);
+    lines.push(format!(
+        "Total: rows={rows}, elapsed={elapsed:.2?}, requests={}, listings={}, bytes_fetched={}, \
+         cache_hits={}, peak_reserved_bytes={}",
+        stats.requests.load(Relaxed),
+        stats.listings.load(Relaxed),
+        stats.bytes_fetched.load(Relaxed),
+        stats.cache_hits.load(Relaxed),
+        memory.peak_bytes(),
+    ));
+    table([("plan", lines)])
+}
+
+fn lines(plan: &DisplayableExecutionPlan) -> Vec<String> {
+    plan.indent(false)
+        .to_string()
+        .lines()
+        .map(hide_relation_names)
+        .collect()
+}

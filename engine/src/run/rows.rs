@@ -1,0 +1,91 @@
+//! A statement's result.
+
+use std::fmt;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Schema, SchemaRef};
+use futures::stream::{self, Fuse};
+use futures::{Stream, StreamExt};
+use trawl_resources::{QueryId, Share};
+use trawl_scanner::File;
+
+use super::execution::Batches;
+use crate::Result;
+
+/// A stream of batches, none of them empty. It ends after its first error, and dropping it
+/// cancels the query.
+pub struct Rows {
+    pub(super) batches: Fuse<Batches>,
+    pub(super) schema: SchemaRef,
+    pub(super) id: QueryId,
+    pub(super) files: Vec<File>,
+    pub(super) warnings: Vec<String>,
+    pub(super) memory: Share,
+}
+
+impl Rows {
+    /// The result of a statement that has already done its work.
+    pub(crate) fn ready(batch: Option<RecordBatch>, memory: Share) -> Self {
+        Self {
+            schema: batch
+                .as_ref()
+                .map_or_else(|| Arc::new(Schema::empty()), RecordBatch::schema),
+            batches: stream::iter(batch.map(Ok)).boxed().fuse(),
+            id: QueryId::random(),
+            files: Vec::new(),
+            warnings: Vec::new(),
+            memory,
+        }
+    }
+
+    /// It has no fields if the statement has no result, as `SET` has none.
+    pub fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    pub fn id(&self) -> QueryId {
+        self.id
+    }
+
+    /// What binding noticed, such as files that it skipped.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// Whether `path` is, under any name, a local file that the statement's relations list.
+    pub fn reads(&self, path: &Path) -> bool {
+        let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+        identity(path).is_some_and(|target| {
+            self.files
+                .iter()
+                .filter_map(File::local_path)
+                .any(|path| identity(path) == Some(target))
+        })
+    }
+
+    /// The query's share of memory, for whoever buffers its rows.
+    pub fn memory(&self) -> &Share {
+        &self.memory
+    }
+}
+
+impl Stream for Rows {
+    type Item = Result<RecordBatch>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.batches.poll_next_unpin(context)
+    }
+}
+
+impl fmt::Debug for Rows {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Rows")
+            .field("id", &self.id)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,114 @@
+//! Bounds on how deep a statement may be, so that no SQL can overflow a stack.
+
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use crate::{Error, Result};
+
+/// The deepest tree of expressions, or of plan nodes, that a statement may have. Running either
+/// recurses on a runtime's worker, whose stack is not ours to grow.
+pub(crate) const MAX_DEPTH: usize = 256;
+
+/// What parsing or planning may need for each level, with the large frames of a debug build.
+const STACK_BYTES_PER_LEVEL: usize = 64 * 1024;
+
+pub(crate) fn too_deep() -> Error {
+    Error::invalid(format!(
+        "the statement is nested too deeply: at most {MAX_DEPTH} operators, joins or subqueries \
+         can be chained (an IN list or a list of paths has no such limit)"
+    ))
+}
+
+/// Runs `work`, which recurses `depth` levels, on a stack with room for that.
+pub(crate) fn with_stack<T>(depth: usize, work: impl FnOnce() -> T) -> T {
+    let bytes = depth * STACK_BYTES_PER_LEVEL;
+    stacker::maybe_grow(bytes, 2 * bytes, work)
+}
+
+/// The chains inside one pair of brackets. Each kind nests inside the one before it.
+#[derive(Default)]
+struct Level {
+    queries: usize,
+    conditions: usize,
+    operators: usize,
+    inner: usize,
+    deepest_operand: usize,
+    deepest_item: usize,
+}
+
+impl Level {
+    fn end_operand(&mut self) {
+        self.deepest_operand = self.deepest_operand.max(self.operators + self.inner);
+        (self.operators, self.inner) = (0, 0);
+    }
+
+    fn end_item(&mut self) {
+        self.end_operand();
+        self.deepest_item = self
+            .deepest_item
+            .max(self.conditions + self.deepest_operand);
+        (self.conditions, self.deepest_operand) = (0, 0);
+    }
+
+    fn depth(mut self) -> usize {
+        self.end_item();
+        1 + self.queries + self.deepest_item
+    }
+}
+
+/// An upper estimate of the depth of the tree that `tokens` parse to.
+///
+/// It is taken before parsing: the parser builds `1 + 1 + …` in a loop, beyond the reach of its
+/// own recursion limit, and merely dropping such a tree recurses.
+pub(super) fn measure(tokens: &[TokenWithSpan]) -> Result<usize> {
+    use Keyword::*;
+    let mut outer: Vec<Level> = Vec::new();
+    let mut level = Level::default();
+    let close = |level: Level, mut parent: Level| {
+        parent.inner = parent.inner.max(level.depth());
+        parent
+    };
+    for token in tokens {
+        let keyword = match &token.token {
+            Token::Word(word) => word.keyword,
+            _ => NoKeyword,
+        };
+        match (&token.token, keyword) {
+            (Token::LParen | Token::LBracket | Token::LBrace, _) | (_, CASE) => {
+                level.operators += usize::from(token.token == Token::LBracket);
+                outer.push(std::mem::take(&mut level));
+            }
+            (Token::RParen | Token::RBracket | Token::RBrace, _) | (_, END) => {
+                if let Some(parent) = outer.pop() {
+                    level = close(level, parent);
+                }
+            }
+            (Token::Comma, _) | (_, WHEN | SELECT | WHERE) => level.end_item(),
+            (_, UNION | EXCEPT | INTERSECT | MINUS | JOIN | PIVOT | UNPIVOT) => level.queries += 1,
+            (_, AND | OR) => {
+                level.end_operand();
+                level.conditions += 1;
+            }
+            // The AND that follows does not end the chain that BETWEEN is part of.
+            (_, BETWEEN) => {
+                level.conditions += level.operators;
+                level.operators = 0;
+            }
+            (
+                _,
+                IS | IN | NOT | NOTNULL | LIKE | ILIKE | RLIKE | REGEXP | SIMILAR | AT | XOR | DIV
+                | OVERLAPS | OPERATOR | MEMBER | MATCH | COLLATE | INTERVAL | ARRAY,
+            ) => level.operators += 1,
+            (Token::Word(_) | Token::Number(..) | Token::SingleQuotedString(_), _) => {}
+            _ => level.operators += 1,
+        }
+        if outer.len() > MAX_DEPTH {
+            return Err(too_deep());
+        }
+    }
+    let depth = outer.into_iter().rfold(level, close).depth();
+    if depth > MAX_DEPTH {
+        return Err(too_deep());
+    }
+    Ok(depth)
+}

@@ -1,0 +1,166 @@
+//! A query's tree, with its relations taken out to be bound.
+
+use std::ops::ControlFlow;
+
+use datafusion::sql::sqlparser::ast::{
+    self, Expr, Ident, ObjectName, Select, TableFactor, VisitMut, VisitorMut,
+};
+use trawl_options::{nearest, redact_url};
+
+use super::relation::{FUNCTIONS, Relation};
+use super::{clauses, rewrite};
+use crate::{Error, Result};
+
+/// Table functions that read nothing, and are DataFusion's.
+const SERIES: [&str; 2] = ["generate_series", "range"];
+
+/// Planning a chain of CTEs or comma joins recurses once for each, though the text is flat.
+const MAX_TABLES: usize = 1000;
+
+pub(crate) struct Query {
+    /// Relation `n` appears here as the table [`relation_name`]`(n)`, so the tree holds no path
+    /// or credential that a plan, a column name or an error could show.
+    pub ast: ast::Query,
+    pub relations: Vec<Relation>,
+    /// How many levels planning may recurse.
+    pub depth: usize,
+}
+
+impl Query {
+    pub(super) fn new(mut ast: ast::Query, depth: usize, schema_from_all: bool) -> Result<Self> {
+        let mut collector = Collector::default();
+        if let ControlFlow::Break(error) = ast.visit(&mut collector) {
+            return Err(error);
+        }
+        rewrite::apply(&mut ast);
+        let Collector {
+            mut relations,
+            tables,
+        } = collector;
+        for relation in &mut relations {
+            relation.spec.schema_from_all |= schema_from_all;
+        }
+        Ok(Self {
+            ast,
+            relations,
+            depth: depth + tables,
+        })
+    }
+}
+
+/// The table name of a relation or subquery that the user gave none.
+pub(crate) fn relation_name(index: usize) -> String {
+    format!("#{index}")
+}
+
+/// Drops the qualifiers made by [`relation_name`] from text that a user will read.
+pub(crate) fn hide_relation_names(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    let mut rest = text;
+    while let Some((before, after)) = rest.split_once('#') {
+        let after_number = after.trim_start_matches(|c: char| c.is_ascii_digit());
+        let unquoted = before
+            .strip_suffix('"')
+            .zip(after_number.strip_prefix("\"."));
+        match unquoted.or(after_number.strip_prefix('.').map(|after| (before, after))) {
+            Some((before, column)) if after_number.len() < after.len() => {
+                shown += before;
+                rest = column;
+            }
+            _ => {
+                shown += before;
+                shown.push('#');
+                rest = after;
+            }
+        }
+    }
+    shown + rest
+}
+
+pub(crate) fn quoted(name: impl Into<String>) -> Ident {
+    Ident::with_quote('"', name)
+}
+
+pub(crate) fn is_series(function: &str) -> bool {
+    SERIES.contains(&function)
+}
+
+#[derive(Default)]
+struct Collector {
+    relations: Vec<Relation>,
+    tables: usize,
+}
+
+impl Collector {
+    fn collect(&mut self, factor: &mut TableFactor) -> Result<()> {
+        clauses::check_table(factor)?;
+        self.tables += 1;
+        if self.tables > MAX_TABLES {
+            return Err(Error::invalid(format!(
+                "the statement names more than {MAX_TABLES} tables; read_files takes a list of paths"
+            )));
+        }
+        let TableFactor::Table { name, args, .. } = factor else {
+            return Ok(());
+        };
+        let ident = match name.0.as_slice() {
+            [part] => part.as_ident(),
+            _ => None,
+        };
+        let relation = match (ident, &*args) {
+            (Some(path), None) if path.quote_style == Some('\'') => {
+                Relation::from_path(&path.value)
+            }
+            (_, None) => return Ok(()),
+            (_, Some(call)) => {
+                let function = ident.map_or_else(|| name.to_string(), |i| i.value.to_lowercase());
+                if is_series(&function) {
+                    *name = ObjectName::from(vec![Ident::new(function)]);
+                    return Ok(());
+                }
+                Relation::from_call(&function, &call.args)
+                    .ok_or_else(|| unknown_function(&function))??
+            }
+        };
+        *name = ObjectName::from(vec![quoted(relation_name(self.relations.len()))]);
+        *args = None;
+        self.relations.push(relation);
+        Ok(())
+    }
+}
+
+fn unknown_function(name: &str) -> Error {
+    let known = FUNCTIONS.iter().map(|(name, _)| *name).chain(SERIES);
+    let hint = match nearest(name, known) {
+        Some(nearest) => format!("did you mean {nearest}?"),
+        None => "read files with read_files('path')".to_owned(),
+    };
+    Error::invalid(format!(
+        "unknown table function {}; {hint}",
+        redact_url(name)
+    ))
+}
+
+fn flow(result: Result<()>) -> ControlFlow<Error> {
+    result.map_or_else(ControlFlow::Break, ControlFlow::Continue)
+}
+
+impl VisitorMut for Collector {
+    type Break = Error;
+
+    fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
+        flow(clauses::check_query(query))
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        flow(clauses::check_select(select))
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        flow(self.collect(factor))
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        flow(clauses::check_expr(expr))
+    }
+}

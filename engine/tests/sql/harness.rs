@@ -1,0 +1,159 @@
+//! An engine over a temporary folder. In SQL, `{dir}` stands for that folder.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use futures::TryStreamExt;
+use parquet::arrow::ArrowWriter;
+use parquet::file::properties::WriterProperties;
+use tempfile::TempDir;
+use trawl_engine::{Config, Engine, Error, Live, Result, Rows, Session, statements};
+
+/// Only bounds how long a leak takes to be reported.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Lake {
+    pub engine: Engine,
+    pub session: Session,
+    dir: TempDir,
+}
+
+impl Lake {
+    pub fn new() -> Self {
+        Self::with_config(Config::default())
+    }
+
+    pub fn with_config(config: Config) -> Self {
+        let dir = TempDir::new().unwrap();
+        let engine = Engine::new(Config {
+            home: Some(dir.path().join("_home")),
+            ..config
+        })
+        .unwrap();
+        Self {
+            session: engine.local_session(),
+            engine,
+            dir,
+        }
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    /// Writes `batch` as a Parquet file, in place of any file of that name.
+    pub fn write(&self, name: &str, batch: &RecordBatch) {
+        self.write_with(name, batch, WriterProperties::default());
+    }
+
+    pub fn write_with(&self, name: &str, batch: &RecordBatch, properties: WriterProperties) {
+        let path = self.path(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        let file = File::create(path).unwrap();
+        let mut writer = ArrowWriter::try_new(file, batch.schema(), Some(properties)).unwrap();
+        writer.write(batch).unwrap();
+        writer.close().unwrap();
+    }
+
+    /// Writes the result of `sql` as a Parquet file.
+    pub async fn write_sql(&self, name: &str, sql: &str) {
+        self.write(name, &self.batch(sql).await);
+    }
+
+    /// Runs all but the last statement of `sql`, and returns the last one's rows unpolled.
+    pub async fn start(&self, sql: &str) -> Result<Rows> {
+        let sql = sql.replace("{dir}", self.dir.path().to_str().unwrap());
+        let mut last: Option<Rows> = None;
+        for statement in statements(&sql) {
+            if let Some(rows) = last {
+                rows.try_collect::<Vec<_>>().await?;
+            }
+            last = Some(self.session.execute(&statement?).await?);
+        }
+        Ok(last.expect("there is a statement"))
+    }
+
+    /// Runs `sql` to its end, and asserts that it left nothing behind.
+    pub async fn try_batch(&self, sql: &str) -> Result<RecordBatch> {
+        let result = async {
+            let rows = self.start(sql).await?;
+            let schema = rows.schema();
+            let batches: Vec<_> = rows.try_collect().await?;
+            Ok(concat_batches(&schema, &batches).unwrap())
+        };
+        let result = result.await;
+        self.assert_idle().await;
+        result
+    }
+
+    pub async fn batch(&self, sql: &str) -> RecordBatch {
+        self.try_batch(sql)
+            .await
+            .unwrap_or_else(|error| panic!("{sql}\nfailed: {error}"))
+    }
+
+    /// Each row as its values joined by `|`, with NULL spelt out.
+    pub async fn rows(&self, sql: &str) -> Vec<String> {
+        lines(&self.batch(sql).await)
+    }
+
+    pub async fn expect(&self, sql: &str, rows: &[&str]) {
+        assert_eq!(self.rows(sql).await, rows, "{sql}");
+    }
+
+    pub async fn columns(&self, sql: &str) -> Vec<String> {
+        self.batch(sql)
+            .await
+            .schema()
+            .fields()
+            .iter()
+            .map(|field| field.name().clone())
+            .collect()
+    }
+
+    /// Asserts that `sql` fails with a message that holds each of `words`.
+    pub async fn refused(&self, sql: &str, words: &[&str]) -> Error {
+        let error = match self.try_batch(sql).await {
+            Ok(batch) => panic!("{sql}\nwas answered: {:?}", lines(&batch)),
+            Err(error) => error,
+        };
+        for word in words {
+            assert!(
+                error.to_string().contains(word),
+                "{sql}\nlacks {word:?} in: {error}"
+            );
+        }
+        error
+    }
+
+    /// Waits for aborted tasks to unwind, and asserts that no query, usage or byte is then held.
+    pub async fn assert_idle(&self) {
+        let held = || (self.engine.live(), self.engine.reserved_bytes());
+        let started = Instant::now();
+        while held() != (Live::default(), 0) && started.elapsed() < PATIENCE {
+            tokio::task::yield_now().await;
+        }
+        assert_eq!(held(), (Live::default(), 0));
+    }
+}
+
+pub fn lines(batch: &RecordBatch) -> Vec<String> {
+    let options = FormatOptions::new().with_null("NULL");
+    let columns: Vec<_> = batch
+        .columns()
+        .iter()
+        .map(|column| ArrayFormatter::try_new(column, &options).unwrap())
+        .collect();
+    let line = |row| {
+        columns
+            .iter()
+            .map(|column| column.value(row).to_string())
+            .collect::<Vec<_>>()
+            .join("|")
+    };
+    (0..batch.num_rows()).map(line).collect()
+}

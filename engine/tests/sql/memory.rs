@@ -1,0 +1,59 @@
+//! What does not fit in memory spills, or fails clearly.
+
+use futures::TryStreamExt;
+use trawl_engine::{ByteSize, Config, ErrorKind};
+
+use crate::harness::Lake;
+
+const LIMIT_BYTES: u64 = 48 << 20;
+
+/// About twice the limit, in no order.
+const WIDE: &str = "(select range * 7919 % 400000 as k, (repeat('x', 200) || range)::varchar as s from range(400000))";
+
+fn lake() -> Lake {
+    Lake::with_config(Config {
+        memory_limit: Some(ByteSize(LIMIT_BYTES)),
+        ..Config::default()
+    })
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_sort_larger_than_memory_spills() {
+    let lake = lake();
+    let mut rows = lake
+        .start(&format!("from {WIDE} order by k"))
+        .await
+        .unwrap();
+    let mut expected = 0..400_000;
+    while let Some(batch) = rows.try_next().await.unwrap() {
+        let keys: &arrow::array::Int64Array = batch.column(0).as_any().downcast_ref().unwrap();
+        assert!(
+            keys.values()
+                .iter()
+                .all(|&key| Some(key) == expected.next())
+        );
+    }
+    assert!(expected.is_empty());
+    assert!(rows.memory().peak_bytes() <= LIMIT_BYTES);
+    lake.assert_idle().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_aggregation_larger_than_memory_spills() {
+    let sql = format!(
+        "select count(*), sum(total) from (select s, sum(k) as total from {WIDE} group by s)"
+    );
+    lake().expect(&sql, &["400000|79999800000"]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn what_cannot_spill_fails_as_out_of_memory() {
+    let sql = format!("select max(a.s), max(b.s) from {WIDE} a join {WIDE} b using (k)");
+    assert_eq!(
+        lake()
+            .refused(&sql, &["out of memory", "--memory-limit"])
+            .await
+            .kind(),
+        ErrorKind::OutOfMemory
+    );
+}

@@ -1,0 +1,150 @@
+//! Names ignore case, and results keep the spelling of the file or the alias.
+
+use crate::harness::Lake;
+
+async fn lake() -> Lake {
+    let lake = Lake::new();
+    let users = r#"select * from (values (1, 'ann', {'City': 'Oslo'}, [{'Tag': 'a'}]), (2, 'bob', {'City': 'Rome'}, [{'Tag': 'b'}]))
+        t("UserId", "Name", "Home", "Tags")"#;
+    lake.write_sql("users.parquet", users).await;
+    lake.write_sql(
+        "orders.parquet",
+        "select * from (values (2, 20), (3, 30)) t(USERID, Amount)",
+    )
+    .await;
+    lake
+}
+
+#[tokio::test]
+async fn any_spelling_finds_a_column_and_the_result_keeps_the_files() {
+    let lake = lake().await;
+    let sql = "select userid, U.NAME, home.city, tags[1].tag as First from '{dir}/users.parquet' u where \"USERID\" = 1";
+    lake.expect(sql, &["1|ann|Oslo|a"]).await;
+    assert_eq!(lake.columns(sql).await, ["UserId", "Name", "City", "First"]);
+    lake.expect(
+        "select u.home['CITY'] from '{dir}/users.parquet' U order by NAME desc",
+        &["Rome", "Oslo"],
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn columns_that_differ_only_by_case_are_both_readable() {
+    let lake = Lake::new();
+    lake.write_sql("t.parquet", r#"select 1 as "Id", 2 as "id""#)
+        .await;
+    lake.expect(r#"select "id", "Id" from '{dir}/t.parquet'"#, &["2|1"])
+        .await;
+    lake.expect(r#"select * exclude ("id") from '{dir}/t.parquet'"#, &["1"])
+        .await;
+    assert_eq!(lake.columns("from '{dir}/t.parquet'").await, ["Id", "id"]);
+}
+
+#[tokio::test]
+async fn aliases_ctes_windows_and_lambdas_ignore_case() {
+    let lake = lake().await;
+    let sql = "with Totals(Who) as (select name, sum(userid) as Total from '{dir}/users.parquet' group by NAME having TOTAL > 0)
+        select WHO, total as Score, rank() over W from TOTALS window w as (order by TOTAL) order by score desc";
+    lake.expect(sql, &["bob|2|2", "ann|1|1"]).await;
+    assert_eq!(lake.columns(sql).await[..2], ["Who", "Score"]);
+    lake.expect("with recursive R(N) as (select 1 union all select n + 1 from r where n < 3) select max(n) from r", &["3"]).await;
+    lake.expect("select ARRAY_TRANSFORM([1, 2], X -> x + 1)", &["[2, 3]"])
+        .await;
+    lake.expect("select * replace (upper(NAME) as name) from (select name from '{dir}/users.parquet') order by 1", &["ANN", "BOB"]).await;
+}
+
+#[tokio::test]
+async fn order_by_prefers_an_alias_and_where_a_column() {
+    let lake = lake().await;
+    lake.expect(
+        "select -UserId as userid from '{dir}/users.parquet' where USERID > 0 order by UserId",
+        &["-2", "-1"],
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn a_subquery_sees_its_own_columns_before_the_outer_ones() {
+    let lake = lake().await;
+    let sql = "select name from '{dir}/users.parquet' u
+        where exists (select 1 from '{dir}/orders.parquet' where userid = U.userid)";
+    lake.expect(sql, &["bob"]).await;
+}
+
+#[tokio::test]
+async fn using_merges_columns_of_any_case_from_the_side_that_has_a_value() {
+    let lake = lake().await;
+    let join = |how| {
+        format!("from (select userid, name from '{{dir}}/users.parquet') z {how} order by userid")
+    };
+    let orders = "'{dir}/orders.parquet' a";
+    for (how, rows) in [
+        (format!("join {orders} using (userid)"), &["2|bob|20"][..]),
+        (format!("natural join {orders}"), &["2|bob|20"]),
+        (
+            format!("left join {orders} using (userid)"),
+            &["1|ann|NULL", "2|bob|20"],
+        ),
+        (
+            format!("right join {orders} using (userid)"),
+            &["2|bob|20", "3|NULL|30"],
+        ),
+        (
+            format!("full join {orders} using (userid)"),
+            &["1|ann|NULL", "2|bob|20", "3|NULL|30"],
+        ),
+        (format!("anti join {orders} using (userid)"), &["1|ann"]),
+    ] {
+        lake.expect(&join(how), rows).await;
+    }
+    let full = "from '{dir}/users.parquet' full join '{dir}/orders.parquet' using (userid)";
+    lake.expect(
+        &format!("select userid, count(*) {full} where userid > 1 group by userid order by 1"),
+        &["2|1", "3|1"],
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn a_name_in_two_tables_or_in_none_is_an_error() {
+    let lake = lake().await;
+    lake.refused(
+        "select UserId from '{dir}/users.parquet', '{dir}/orders.parquet'",
+        &["UserId is ambiguous"],
+    )
+    .await;
+    let error = lake
+        .refused("select amout from '{dir}/orders.parquet'", &[])
+        .await;
+    assert_eq!(
+        error.to_string(),
+        "column amout does not exist; did you mean Amount?"
+    );
+    let error = lake
+        .refused(
+            "select amount, count(*) from '{dir}/orders.parquet'",
+            &["GROUP BY"],
+        )
+        .await;
+    assert!(!error.to_string().contains('#'), "{error}");
+}
+
+#[tokio::test]
+async fn an_unnamed_column_is_headed_by_its_sql() {
+    let lake = lake().await;
+    let sql =
+        "select * from (select count(*), sum(amount) + 1, 'a', 'a' from '{dir}/orders.parquet')";
+    assert_eq!(
+        lake.columns(sql).await,
+        ["count(*)", "sum(amount) + 1", "'a'", "'a'_1"]
+    );
+    assert_eq!(
+        lake.columns("select unnest(tags) from '{dir}/users.parquet'")
+            .await,
+        ["unnest(tags)"]
+    );
+    assert_eq!(
+        lake.columns("from range(1), unnest([1])").await,
+        ["range", "unnest"]
+    );
+}
