@@ -55,7 +55,7 @@ impl Engine {
             scanner: Scanner::new(&budget, cache_bytes),
             budget,
             registry: Registry::default(),
-            planner: Arc::new(Planner::new(Settings::default().timezone())?),
+            planner: Arc::new(Planner::new(Settings::default().timezone(), limit_bytes)?),
             home: Home::locate(config.home)?,
         })))
     }

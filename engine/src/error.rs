@@ -84,14 +84,21 @@ fn innermost(message: &str) -> String {
 }
 
 fn describe_missing_feature(message: &str) -> String {
-    // What follows is a dump of the syntax tree.
-    match message.strip_prefix("Unsupported ast node in sqltorel: ") {
+    // What follows is a dump of a tree.
+    let dumps = [
+        "Unsupported ast node in sqltorel: ",
+        "Physical plan does not support logical expression ",
+    ];
+    match dumps
+        .into_iter()
+        .find_map(|prefix| message.strip_prefix(prefix))
+    {
         Some(node) => {
             let name = node
                 .split(|c: char| !c.is_alphanumeric())
                 .next()
                 .unwrap_or(node);
-            format!("this kind of expression ({name}) is not supported")
+            format!("this kind of expression ({name}) is not supported here")
         }
         None if message.contains("not supported") => message.to_owned(),
         None => format!("not supported: {message}"),

@@ -64,7 +64,10 @@ impl Session {
         let mut settings = state.settings.clone();
         settings.set(key, value).map_err(invalid)?;
         if settings.timezone() != state.planner.zone() {
-            state.planner = Arc::new(Planner::new(settings.timezone())?);
+            state.planner = Arc::new(Planner::new(
+                settings.timezone(),
+                self.engine.0.budget.limit_bytes(),
+            )?);
         }
         state.settings = settings;
         Ok(())

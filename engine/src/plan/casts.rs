@@ -5,7 +5,8 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion::functions::core::expr_fn::coalesce;
 use datafusion::functions::datetime::expr_fn::to_local_time;
-use datafusion::logical_expr::{Expr, cast, try_cast};
+use datafusion::functions::regex::expr_fn::regexp_replace;
+use datafusion::logical_expr::{Expr, cast, lit, try_cast};
 
 use super::types::HUGEINT;
 use crate::functions::Arithmetic;
@@ -22,6 +23,7 @@ pub(super) fn prepare(expr: Expr, from: &DataType, to: &DataType, zone: &Arc<str
         {
             cast(expr, HUGEINT)
         }
+        (Timestamp(..), _) if to.is_string() => timestamp_text(in_zone(expr, from, zone)),
         (Timestamp(_, Some(_)), Timestamp(_, Some(_))) => expr,
         (Timestamp(_, Some(_)), Timestamp(_, None)) => {
             to_local_time(vec![in_zone(expr, from, zone)])
@@ -36,6 +38,20 @@ pub(super) fn prepare(expr: Expr, from: &DataType, to: &DataType, zone: &Arc<str
         }
         _ => expr,
     }
+}
+
+/// Arrow writes `2020-01-01T12:00:00.500+01:00` for DuckDB's `2020-01-01 12:00:00.5+01`.
+fn timestamp_text(timestamp: Expr) -> Expr {
+    let edits = [
+        ("T", " "),
+        ("Z", "+00"),
+        (r"(\.\d*[1-9])0+\b", "${1}"),
+        (r"([+-]\d\d):00$", "${1}"),
+    ];
+    edits.into_iter().fold(
+        cast(timestamp, DataType::Utf8),
+        |text, (pattern, replacement)| regexp_replace(text, lit(pattern), lit(replacement), None),
+    )
 }
 
 /// As [`prepare`], where text that Arrow does not take for an integer would silently be NULL.

@@ -9,19 +9,18 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRewriter};
-use datafusion::common::{DFSchema, Result, plan_err};
-use datafusion::functions::string::expr_fn::replace;
+use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Subquery, cast, lit,
+    BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Subquery, Union,
 };
 use datafusion::optimizer::analyzer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 
-use super::casts;
 use super::common_type::{self, Operand};
+use super::{arguments, casts};
 use crate::functions::Arithmetic;
 
 /// Functions whose arguments must have one type.
@@ -35,10 +34,9 @@ const COMBINING: [&str; 6] = [
 ];
 
 /// Functions that read the calendar or the clock off an instant.
-const CALENDAR: [&str; 6] = [
+const CALENDAR: [&str; 5] = [
     "date_part",
     "date_trunc",
-    "to_char",
     "to_date",
     "to_local_time",
     "concat",
@@ -72,15 +70,28 @@ impl Coercion {
                 filter.predicate =
                     take(&mut filter.predicate).cast_to(&DataType::Boolean, &schema)?;
             }
+            // Only INTERSECT and EXCEPT have keys this early.
+            LogicalPlan::Join(join) => {
+                for (left, right) in &mut join.on {
+                    common_type::unify([left, right], &schema, &self.zone)?;
+                }
+            }
             LogicalPlan::Union(union) => {
-                self.unify_columns(union.inputs.iter_mut().collect(), None)?
+                self.unify_columns(union.inputs.iter_mut().collect(), None)?;
+                // The stock rule starts from the union's own types, which may be out of date.
+                *union = Union::try_new_with_loose_types(take(&mut union.inputs))?;
             }
             _ => {}
         }
         let names = NamePreserver::new(&plan);
-        let plan = plan.map_expressions(|expr| {
+        let coerce = |expr| {
             let name = names.save(&expr);
             Ok(Transformed::yes(name.restore(self.expr(expr, &schema)?)))
+        };
+        let plan = plan.map_expressions(|expr| match expr {
+            // Its members are the columns.
+            Expr::GroupingSet(_) => expr.map_children(coerce),
+            _ => coerce(expr),
         })?;
         TypeCoercionRewriter::new(&schema)
             .coerce_plan(plan.data)?
@@ -109,21 +120,22 @@ impl Coercion {
         };
         let in_zone =
             |expr: &mut Expr| retype(expr, &|expr, from| casts::in_zone(expr, from, zone));
-        // The mean of exact numbers is not one: DataFusion would cut it short.
-        let inexact = |function: &str, args: &mut [Expr]| match (function, args) {
-            ("avg" | "median", [arg]) => retype(arg, &|arg, from| {
-                let cut_short = if function == "avg" {
-                    from.is_decimal()
-                } else {
-                    from.is_integer()
-                };
-                if cut_short {
-                    cast(arg, DataType::Float64)
-                } else {
-                    arg
-                }
-            }),
+        let mean = |function: &str, args: &mut [Expr]| match (function, args) {
+            ("avg" | "median", [arg]) => {
+                retype(arg, &|arg, from| arguments::mean_input(function, arg, from))
+            }
             _ => Ok(()),
+        };
+        let compare = |mut exprs: Vec<&mut Expr>| {
+            for expr in &mut exprs {
+                if matches!(
+                    expr.get_type(schema)?,
+                    DataType::Interval(_) | DataType::Duration(_)
+                ) {
+                    **expr = arguments::length_of_time(take(expr))?;
+                }
+            }
+            unify(exprs)
         };
         match expr {
             Expr::BinaryExpr(BinaryExpr { left, op, right }) => match op {
@@ -134,14 +146,14 @@ impl Coercion {
                 | Operator::Gt
                 | Operator::GtEq
                 | Operator::IsDistinctFrom
-                | Operator::IsNotDistinctFrom => unify(vec![left, right]),
+                | Operator::IsNotDistinctFrom => compare(vec![left, right]),
                 Operator::Plus | Operator::Minus => in_zone(left).and_then(|()| in_zone(right)),
                 _ => Ok(()),
             },
             Expr::Between(between) => {
-                unify(vec![&mut between.expr, &mut between.low, &mut between.high])
+                compare(vec![&mut between.expr, &mut between.low, &mut between.high])
             }
-            Expr::InList(list) => unify(list.list.iter_mut().chain([&mut *list.expr]).collect()),
+            Expr::InList(list) => compare(list.list.iter_mut().chain([&mut *list.expr]).collect()),
             Expr::InSubquery(test) => {
                 self.unify_with_subquery(&mut test.expr, &mut test.subquery, schema)
             }
@@ -167,28 +179,29 @@ impl Coercion {
             Expr::TryCast(cast) => retype(&mut cast.expr, &|expr, from| {
                 casts::prepare_try(expr, from, cast.field.data_type(), zone)
             }),
-            // Arrow takes a backslash for an escape even when the query names none.
-            Expr::Like(like) if like.escape_char.is_none() => {
-                let plain = |text: &str| !text.contains('\\');
-                if !like
-                    .pattern
-                    .as_literal()
-                    .is_some_and(|p| p.try_as_str().flatten().is_none_or(plain))
-                {
-                    *like.pattern = replace(take(&mut *like.pattern), lit("\\"), lit("\\\\"));
+            Expr::Like(like) => {
+                if let Some(pattern) = arguments::like_pattern(like) {
+                    *like.pattern = self.expr(pattern, schema)?;
+                    like.escape_char = Some('\\');
                 }
                 Ok(())
             }
             Expr::ScalarFunction(ScalarFunction { func, args }) => match func.name() {
                 name if COMBINING.contains(&name) => unify(args.iter_mut().collect()),
-                "to_char" if !args.get(1).is_some_and(is_strftime_pattern) => {
-                    plan_err!("to_char takes a constant strftime pattern, such as '%Y-%m-%d'")
+                "to_char" => arguments::check_to_char(args).and_then(|()| in_zone(&mut args[0])),
+                "substr" => {
+                    if let [text, start, ..] = args.as_mut_slice()
+                        && let Some(counted) = arguments::substr_start(text, start)?
+                    {
+                        *start = self.expr(counted, schema)?;
+                    }
+                    Ok(())
                 }
                 name if CALENDAR.contains(&name) => args.iter_mut().try_for_each(in_zone),
                 _ => Ok(()),
             },
-            Expr::AggregateFunction(call) => inexact(call.func.name(), &mut call.params.args),
-            Expr::WindowFunction(call) => inexact(call.fun.name(), &mut call.params.args),
+            Expr::AggregateFunction(call) => mean(call.func.name(), &mut call.params.args),
+            Expr::WindowFunction(call) => mean(call.fun.name(), &mut call.params.args),
             _ => Ok(()),
         }
     }
@@ -251,14 +264,6 @@ impl Coercion {
         }
         Ok(())
     }
-}
-
-/// A PostgreSQL pattern such as 'YYYY' would be printed as it stands.
-fn is_strftime_pattern(pattern: &Expr) -> bool {
-    let text = pattern
-        .as_literal()
-        .and_then(|value| value.try_as_str().flatten());
-    text.is_some_and(|text| text.contains('%'))
 }
 
 /// Replaces integer operators before constants are folded, so that folding cannot wrap either.

@@ -1,5 +1,6 @@
 //! A parsed query and its bound relations become a plan.
 
+mod arguments;
 mod casts;
 mod coercion;
 mod common_type;
@@ -31,11 +32,14 @@ use self::coercion::Coercion;
 use self::operators::Operators;
 use self::provider::Provider;
 use crate::error::{external, from_datafusion};
-use crate::statement::{Query, Relation, depth};
+use crate::statement::{Query, Relation, cast, depth};
 use crate::{Error, Result, functions};
 
+/// With less than this for each partition, a sort could not hold the few batches that it merges.
+const PARTITION_BYTES: u64 = 32 << 20;
+
 /// All that planning needs but a statement. It is costly to build and depends only on the time
-/// zone, so queries share one and never copy it.
+/// zone and the memory limit, so queries share one and never copy it.
 pub(crate) struct Planner {
     state: SessionState,
     analyzer: Analyzer,
@@ -44,7 +48,7 @@ pub(crate) struct Planner {
 
 impl Planner {
     /// Fails if `zone` is not a time zone.
-    pub fn new(zone: &str) -> Result<Self> {
+    pub fn new(zone: &str, memory_limit_bytes: u64) -> Result<Self> {
         if zone.parse::<Tz>().is_err() {
             return Err(Error::invalid(format!(
                 "unknown timezone '{zone}'; write a name such as 'Europe/Paris', or an offset such as '+02:00'"
@@ -52,6 +56,12 @@ impl Planner {
         }
         let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
         let options = config.options_mut();
+        let affordable =
+            usize::try_from(memory_limit_bytes / PARTITION_BYTES).unwrap_or(usize::MAX);
+        options.execution.target_partitions =
+            affordable.clamp(1, options.execution.target_partitions);
+        // The memory pool keeps room for merges, in proportion to the limit.
+        options.execution.sort_spill_reservation_bytes = 0;
         options.execution.time_zone = Some(zone.to_owned());
         options.sql_parser.enable_ident_normalization = false;
         options.sql_parser.parse_float_as_decimal = true;
@@ -113,13 +123,7 @@ impl Planner {
         let mut spec = relation.spec.clone();
         let (provider, schema) = (self.provider(&[], Utc::now()), DFSchema::empty());
         for (column, sql_type) in &relation.types {
-            let null = ast::Expr::Cast {
-                kind: ast::CastKind::Cast,
-                expr: Box::new(ast::Expr::value(ast::Value::Null)),
-                data_type: sql_type.clone(),
-                array: false,
-                format: None,
-            };
+            let null = cast(ast::Expr::value(ast::Value::Null), sql_type.clone());
             let data_type = SqlToRel::new(&provider)
                 .sql_to_expr(null, &schema, &mut PlannerContext::new())
                 .and_then(|null| null.get_type(&schema))
@@ -138,13 +142,13 @@ impl Planner {
         relations: &[Arc<dyn TableProvider>],
         started: DateTime<Utc>,
     ) -> PlanResult<LogicalPlan> {
-        depth::with_stack(query.depth, || {
+        depth::with_stack(query.depth + query.tables, || {
             let mut ast = query.ast.clone();
             names::resolve(&mut ast, relations).map_err(external)?;
             let provider = self.provider(relations, started);
             let plan = SqlToRel::new(&provider)
                 .sql_statement_to_plan(ast::Statement::Query(Box::new(ast)))?;
-            check_depth(&plan, 1)?;
+            check_depth(&plan, query.depth)?;
             let plan =
                 self.analyzer
                     .execute_and_check(plan, self.state.config_options(), |_, _| {})?;
@@ -154,12 +158,19 @@ impl Planner {
 }
 
 /// CTEs and comma joins make a deep plan out of shallow text.
-fn check_depth(plan: &LogicalPlan, level: usize) -> PlanResult<TreeNodeRecursion> {
+fn check_depth(plan: &LogicalPlan, above: usize) -> PlanResult<TreeNodeRecursion> {
+    let level = above
+        + match plan {
+            // One does not run, and the other is flattened.
+            LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) => 0,
+            LogicalPlan::Projection(_) | LogicalPlan::Filter(_) => 1,
+            _ => depth::HEAVY,
+        };
     if level > depth::MAX_DEPTH {
         return Err(external(depth::too_deep()));
     }
     for input in plan.inputs() {
-        check_depth(input, level + 1)?;
+        check_depth(input, level)?;
     }
-    plan.apply_subqueries(|subquery| check_depth(subquery, level + 1))
+    plan.apply_subqueries(|subquery| check_depth(subquery, level))
 }

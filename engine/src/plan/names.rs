@@ -11,8 +11,9 @@ use arrow::datatypes::FieldRef;
 use datafusion::catalog::TableProvider;
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr, Ident, Join, JoinConstraint, JoinOperator, ObjectName, ObjectNamePart,
-    OrderByExpr, OrderByKind, Query, Select, SetExpr, SetQuantifier, TableAlias,
-    TableAliasColumnDef, TableFactor, TableWithJoins, Value, VisitMut, VisitorMut,
+    OneOrManyWithParens, OrderByExpr, OrderByKind, Query, Select, SelectItem, SetExpr,
+    SetQuantifier, TableAlias, TableAliasColumnDef, TableFactor, TableWithJoins, Value, VisitMut,
+    VisitorMut,
 };
 use trawl_options::redact_url;
 
@@ -78,7 +79,11 @@ impl Resolver {
         };
         self.scopes.push(scope);
         if let Some(order_by) = &mut query.order_by {
-            self.order_by(&mut order_by.kind, &columns)?;
+            let selected = query
+                .body
+                .as_select()
+                .map_or(&[][..], |select| &select.projection);
+            self.order_by(&mut order_by.kind, selected, &columns)?;
         }
         self.scopes.pop();
         self.expressions(&mut query.limit_clause, &[])?;
@@ -86,7 +91,12 @@ impl Resolver {
         Ok(columns)
     }
 
-    fn order_by(&mut self, order_by: &mut OrderByKind, results: &[Column]) -> Result<()> {
+    fn order_by(
+        &mut self,
+        order_by: &mut OrderByKind,
+        selected: &[SelectItem],
+        results: &[Column],
+    ) -> Result<()> {
         match order_by {
             OrderByKind::All(options) => {
                 let key = |position| OrderByExpr {
@@ -105,8 +115,14 @@ impl Resolver {
                     *name = quoted(&result.name);
                     return Ok(());
                 }
-                self.expressions(&mut key.expr, results)
-            }),
+                self.expressions(&mut key.expr, results)?;
+// Under DISTINCT, DataFusion does not look behind an alias for the same expression.
+let is_key = |item: &SelectItem| matches!(item, SelectItem::ExprWithAlias { expr, .. } if *expr == key.expr);
+if !matches!(key.expr, Expr::Value(_)) && let Some(index) = selected.iter().position(is_key) {
+key.expr = number(index + 1);
+}
+Ok(())
+}),
         }
     }
 
@@ -458,7 +474,15 @@ impl VisitorMut for Expressions<'_> {
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         if let Expr::Lambda(lambda) = expr {
-            let parameters = lambda.params.iter().map(|p| Column::named(&p.name.value));
+            let parameters = match &mut lambda.params {
+                OneOrManyWithParens::One(parameter) => std::slice::from_mut(parameter),
+                OneOrManyWithParens::Many(parameters) => parameters,
+            };
+            // DataFusion lowers the case of a parameter that is not quoted.
+            let parameters = parameters.iter_mut().map(|parameter| {
+                parameter.name = quoted(&parameter.name.value);
+                Column::named(&parameter.name.value)
+            });
             self.resolver
                 .scopes
                 .push(Scope::of_table(String::new(), parameters.collect()));

@@ -1,11 +1,12 @@
 //! Operators and field access whose result type must be right from the moment they are planned.
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Column, DFSchema, Result, ScalarValue, TableReference};
 use datafusion::functions::core::expr_fn::get_field;
 use datafusion::functions::math::expr_fn::power;
 use datafusion::logical_expr::planner::{
-    ExprPlanner, PlannerResult, RawBinaryExpr, RawFieldAccessExpr,
+    ExprPlanner, PlannerResult, RawAggregateExpr, RawBinaryExpr, RawFieldAccessExpr, RawWindowExpr,
 };
 use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, cast};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
@@ -46,6 +47,19 @@ impl ExprPlanner for Operators {
         Ok(PlannerResult::Planned(planned))
     }
 
+    fn plan_aggregate(
+        &self,
+        mut call: RawAggregateExpr,
+    ) -> Result<PlannerResult<RawAggregateExpr>> {
+        call.args.iter_mut().for_each(name_cast);
+        Ok(PlannerResult::Original(call))
+    }
+
+    fn plan_window(&self, mut call: RawWindowExpr) -> Result<PlannerResult<RawWindowExpr>> {
+        call.args.iter_mut().for_each(name_cast);
+        Ok(PlannerResult::Original(call))
+    }
+
     fn plan_compound_identifier(
         &self,
         field: &Field,
@@ -76,6 +90,18 @@ impl ExprPlanner for Operators {
             name.clone_from(field.name());
         }
         Ok(PlannerResult::Original(access))
+    }
+}
+
+/// DataFusion leaves casts out of names, and would refuse `sum(x)` beside `sum(x::double)` as one
+/// name used twice.
+fn name_cast(arg: &mut Expr) {
+    let is_cast = |expr: &Expr| {
+        Ok(matches!(expr, Expr::Cast(_) | Expr::TryCast(_)) && expr.any_column_refs())
+    };
+    if arg.exists(is_cast).unwrap_or(false) {
+        let name = arg.to_string();
+        *arg = std::mem::take(arg).alias(name);
     }
 }
 

@@ -1,5 +1,7 @@
 //! The names in a select list, and the columns that its `*` stands for.
 
+use std::collections::HashMap;
+
 use datafusion::sql::sqlparser::ast::{
     ExcludeSelectItem, Expr, SelectItem, SelectItemQualifiedWildcardKind, WildcardAdditionalOptions,
 };
@@ -13,7 +15,9 @@ use crate::{Error, Result};
 /// Resolves `items`, expanding each `*`, and returns the result's columns.
 pub(super) fn resolve(resolver: &mut Resolver, items: &mut Vec<SelectItem>) -> Result<Vec<Column>> {
     let mut results = Vec::new();
+    let mut headings = Headings::default();
     for item in std::mem::take(items) {
+        let is_alias = matches!(item, SelectItem::ExprWithAlias { .. });
         let selected = match item {
             SelectItem::UnnamedExpr(mut expr) => match resolver.name(&mut expr, &[])? {
                 Some(column) => vec![(expr, column)],
@@ -48,7 +52,8 @@ pub(super) fn resolve(resolver: &mut Resolver, items: &mut Vec<SelectItem>) -> R
             }
             _ => return Err(unsupported("this kind of select item")),
         };
-        for (expr, column) in selected {
+        for (expr, mut column) in selected {
+            headings.add(&mut column.name, &expr, is_alias);
             items.push(SelectItem::ExprWithAlias {
                 expr,
                 alias: quoted(&column.name),
@@ -57,6 +62,35 @@ pub(super) fn resolve(resolver: &mut Resolver, items: &mut Vec<SelectItem>) -> R
         }
     }
     Ok(results)
+}
+
+/// The names in a select list, each with the tables whose own column it has headed, if only those.
+#[derive(Default)]
+struct Headings(HashMap<String, Option<Vec<String>>>);
+
+impl Headings {
+    /// DataFusion allows a name twice only for columns of different tables, so any other repeat
+    /// becomes `name_1`. An alias is left to be refused: ORDER BY could not tell which is meant.
+    fn add(&mut self, name: &mut String, expr: &Expr, is_alias: bool) {
+        let table = match expr {
+            Expr::CompoundIdentifier(path) if path.len() == 2 && !is_alias => Some(&path[0].value),
+            _ => None,
+        };
+        match (self.0.get_mut(name), table) {
+            (Some(Some(tables)), Some(table)) if !tables.contains(table) => {
+                return tables.push(table.clone());
+            }
+            (Some(_), _) if !is_alias => {
+                let free = (1..)
+                    .map(|n| format!("{name}_{n}"))
+                    .find(|free| !self.0.contains_key(free));
+                *name = free.unwrap_or_default();
+            }
+            _ => {}
+        }
+        self.0
+            .insert(name.clone(), table.map(|table| vec![table.clone()]));
+    }
 }
 
 fn expand(

@@ -10,13 +10,38 @@ use parking_lot::Mutex;
 use trawl_options::ByteSize;
 use trawl_resources::{Reservation, Share};
 
-/// Operators that can spill do so beyond this much of the share, which leaves room for the merges
-/// that follow them and cannot.
+/// Operators that can spill do so beyond this much of the share, which leaves room for those
+/// beside them that cannot.
 const SPILL_AT_PERCENT: u64 = 55;
 
 /// The rest of the share is for the scan's reads, the writer of the result, and what operators
 /// use without saying.
 const OPERATORS_PERCENT: u64 = 75;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    /// Spills when it is refused.
+    Spills,
+    /// A sort's merge. It opens as many runs as it is granted memory for, so without a fair part
+    /// the first partition to finish would starve the others.
+    Merges,
+    /// Holds only batches whose buffers its inputs have reserved. A batch of string views counts
+    /// every buffer that it points into, so charging it would count a whole sort many times.
+    Borrows,
+    /// Fails when it is refused.
+    Holds,
+}
+
+impl Role {
+    fn of(consumer: &MemoryConsumer) -> Self {
+        match consumer.name() {
+            _ if consumer.can_spill() => Self::Spills,
+            name if name.starts_with("ExternalSorterMerge") => Self::Merges,
+            name if name.starts_with("SortPreservingMergeExec") => Self::Borrows,
+            _ => Self::Holds,
+        }
+    }
+}
 
 #[derive(Debug)]
 pub(super) struct SharePool {
@@ -29,8 +54,9 @@ pub(super) struct SharePool {
 #[derive(Debug)]
 struct State {
     held: Reservation,
-    spillable_bytes: u64,
-    spillers: u64,
+    /// By role.
+    bytes: [u64; 4],
+    consumers: [u64; 4],
 }
 
 impl SharePool {
@@ -41,19 +67,30 @@ impl SharePool {
             limit_bytes: percent(OPERATORS_PERCENT),
             state: Mutex::new(State {
                 held: share.empty(),
-                spillable_bytes: 0,
-                spillers: 0,
+                bytes: [0; 4],
+                consumers: [0; 4],
             }),
         }
     }
+
+    /// How much more a reservation of `own_bytes` may have.
+    fn room_bytes(&self, state: &State, role: Role, own_bytes: u64) -> u64 {
+        let free_bytes = self.limit_bytes.saturating_sub(state.held.bytes());
+        // With nothing to spill, an operator needs its one batch whether or not that is fair.
+        if role == Role::Holds || own_bytes == 0 {
+            return free_bytes;
+        }
+        let unheld_bytes = self
+            .limit_bytes
+            .saturating_sub(state.bytes[Role::Holds as usize]);
+        let fair_bytes =
+            self.spill_at_bytes.min(unheld_bytes) / state.consumers[role as usize].max(1);
+        free_bytes.min(fair_bytes.saturating_sub(own_bytes))
+    }
 }
 
-fn spillable(reservation: &MemoryReservation, bytes: usize) -> u64 {
-    if reservation.consumer().can_spill() {
-        bytes as u64
-    } else {
-        0
-    }
+fn charged_role(reservation: &MemoryReservation) -> Option<Role> {
+    Some(Role::of(reservation.consumer())).filter(|role| *role != Role::Borrows)
 }
 
 impl MemoryPool for SharePool {
@@ -62,52 +99,50 @@ impl MemoryPool for SharePool {
     }
 
     fn register(&self, consumer: &MemoryConsumer) {
-        self.state.lock().spillers += u64::from(consumer.can_spill());
+        self.state.lock().consumers[Role::of(consumer) as usize] += 1;
     }
 
     fn unregister(&self, consumer: &MemoryConsumer) {
-        self.state.lock().spillers -= u64::from(consumer.can_spill());
+        self.state.lock().consumers[Role::of(consumer) as usize] -= 1;
     }
 
     fn grow(&self, reservation: &MemoryReservation, bytes: usize) {
-        let mut state = self.state.lock();
-        state.held.grow(bytes as u64);
-        state.spillable_bytes += spillable(reservation, bytes);
+        if let Some(role) = charged_role(reservation) {
+            let mut state = self.state.lock();
+            state.held.grow(bytes as u64);
+            state.bytes[role as usize] += bytes as u64;
+        }
     }
 
     fn shrink(&self, reservation: &MemoryReservation, bytes: usize) {
-        let mut state = self.state.lock();
-        state.held.shrink(bytes as u64);
-        state.spillable_bytes -= spillable(reservation, bytes);
+        if let Some(role) = charged_role(reservation) {
+            let mut state = self.state.lock();
+            state.held.shrink(bytes as u64);
+            state.bytes[role as usize] -= bytes as u64;
+        }
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
-        let consumer = reservation.consumer();
+        let Some(role) = charged_role(reservation) else {
+            return Ok(());
+        };
         let refuse = |reason: &dyn fmt::Display| {
-            DataFusionError::ResourcesExhausted(format!("{reason} (in {})", consumer.name()))
+            let operator = reservation.consumer().name();
+            DataFusionError::ResourcesExhausted(format!("{reason} (in {operator})"))
         };
         let mut state = self.state.lock();
-        let mut room_bytes = self.limit_bytes.saturating_sub(state.held.bytes());
-        if consumer.can_spill() {
-            let pinned_bytes = state.held.bytes() - state.spillable_bytes;
-            let for_spillers = self
-                .spill_at_bytes
-                .min(self.limit_bytes.saturating_sub(pinned_bytes));
-            let fair_bytes = for_spillers / state.spillers.max(1);
-            room_bytes = room_bytes.min(fair_bytes.saturating_sub(reservation.size() as u64));
-        }
-        if bytes as u64 > room_bytes {
+        if bytes as u64 > self.room_bytes(&state, role, reservation.size() as u64) {
             return Err(refuse(&format_args!(
                 "out of memory: the query's operators need more than the {} that they may use; \
                  raise --memory-limit",
-                ByteSize(self.limit_bytes >> 10 << 10),
+                ByteSize(self.limit_bytes.next_multiple_of(1 << 20)),
             )));
         }
         state
             .held
             .try_grow(bytes as u64)
             .map_err(|error| refuse(&error))?;
-        state.spillable_bytes += spillable(reservation, bytes);
+        state.bytes[role as usize] += bytes as u64;
         Ok(())
     }
 

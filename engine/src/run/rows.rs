@@ -61,10 +61,8 @@ impl Rows {
     pub fn reads(&self, path: &Path) -> bool {
         let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
         identity(path).is_some_and(|target| {
-            self.files
-                .iter()
-                .filter_map(File::local_path)
-                .any(|path| identity(path) == Some(target))
+            let mut local = self.files.iter().filter(|file| file.is_local());
+            local.any(|file| identity(file.name().as_ref()) == Some(target))
         })
     }
 

@@ -15,8 +15,8 @@ use futures::stream::{self, BoxStream};
 
 const READ_BYTES: usize = 256 * 1024;
 
-/// Without a bound, one merge reserves all the memory that it can get, and starves the others.
-const MERGE_FAN_IN: usize = 16;
+/// Each run that a merge opens has a task and buffers of its own.
+const MERGE_FAN_IN: usize = 32;
 
 pub(super) fn disk_manager() -> Result<Arc<DiskManager>> {
     let manager = DiskManager::builder()

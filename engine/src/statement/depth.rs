@@ -5,18 +5,21 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use crate::{Error, Result};
 
-/// The deepest tree of expressions, or of plan nodes, that a statement may have. Running either
-/// recurses on a runtime's worker, whose stack is not ours to grow.
+/// How deep a statement's expressions and plan may be together. Running them recurses on a
+/// runtime's worker, whose 2 MB of stack are not ours to grow.
 pub(crate) const MAX_DEPTH: usize = 256;
+
+/// The levels that a step with large stack frames counts for: a cast or a join, but not an AND.
+pub(crate) const HEAVY: usize = 2;
 
 /// What parsing or planning may need for each level, with the large frames of a debug build.
 const STACK_BYTES_PER_LEVEL: usize = 64 * 1024;
 
 pub(crate) fn too_deep() -> Error {
-    Error::invalid(format!(
-        "the statement is nested too deeply: at most {MAX_DEPTH} operators, joins or subqueries \
-         can be chained (an IN list or a list of paths has no such limit)"
-    ))
+    Error::invalid(
+        "the statement is nested too deeply: it chains too many operators, joins or subqueries \
+         (an IN list or a list of paths has no such limit)",
+    )
 }
 
 /// Runs `work`, which recurses `depth` levels, on a stack with room for that.
@@ -38,7 +41,9 @@ struct Level {
 
 impl Level {
     fn end_operand(&mut self) {
-        self.deepest_operand = self.deepest_operand.max(self.operators + self.inner);
+        self.deepest_operand = self
+            .deepest_operand
+            .max(self.operators * HEAVY + self.inner);
         (self.operators, self.inner) = (0, 0);
     }
 
@@ -91,7 +96,7 @@ pub(super) fn measure(tokens: &[TokenWithSpan]) -> Result<usize> {
             }
             // The AND that follows does not end the chain that BETWEEN is part of.
             (_, BETWEEN) => {
-                level.conditions += level.operators;
+                level.conditions += level.operators * HEAVY;
                 level.operators = 0;
             }
             (

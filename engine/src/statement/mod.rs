@@ -17,7 +17,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 use self::dialect::TrawlDialect;
 pub(crate) use self::query::{Query, hide_relation_names, is_series, quoted, relation_name};
 pub(crate) use self::relation::Relation;
-pub(crate) use self::rewrite::{binary, call, number};
+pub(crate) use self::rewrite::{binary, call, cast, number};
 use crate::error::unsupported;
 use crate::{Error, Result};
 

@@ -1,14 +1,18 @@
 //! A query's tree, with its relations taken out to be bound.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    self, Expr, Ident, ObjectName, Select, TableFactor, VisitMut, VisitorMut,
+    self, Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, Select, TableFactor, VisitMut,
+    VisitorMut,
 };
 use trawl_options::{nearest, redact_url};
+use trawl_scanner::StatementHints;
 
 use super::relation::{FUNCTIONS, Relation};
 use super::{clauses, rewrite};
+use crate::error::unsupported;
 use crate::{Error, Result};
 
 /// Table functions that read nothing, and are DataFusion's.
@@ -22,8 +26,10 @@ pub(crate) struct Query {
     /// or credential that a plan, a column name or an error could show.
     pub ast: ast::Query,
     pub relations: Vec<Relation>,
-    /// How many levels planning may recurse.
+    /// Of the text.
     pub depth: usize,
+    /// How many tables it names.
+    pub tables: usize,
 }
 
 impl Query {
@@ -36,14 +42,22 @@ impl Query {
         let Collector {
             mut relations,
             tables,
+            names,
+            may_stop_early,
         } = collector;
+        let hints = StatementHints {
+            names: names.into_iter().collect(),
+            may_stop_early,
+        };
         for relation in &mut relations {
             relation.spec.schema_from_all |= schema_from_all;
+            relation.spec.hints = hints.clone();
         }
         Ok(Self {
             ast,
             relations,
-            depth: depth + tables,
+            depth,
+            tables,
         })
     }
 }
@@ -89,6 +103,8 @@ pub(crate) fn is_series(function: &str) -> bool {
 struct Collector {
     relations: Vec<Relation>,
     tables: usize,
+    names: BTreeSet<String>,
+    may_stop_early: bool,
 }
 
 impl Collector {
@@ -100,7 +116,10 @@ impl Collector {
                 "the statement names more than {MAX_TABLES} tables; read_files takes a list of paths"
             )));
         }
-        let TableFactor::Table { name, args, .. } = factor else {
+        let TableFactor::Table {
+            name, args, alias, ..
+        } = factor
+        else {
             return Ok(());
         };
         let ident = match name.0.as_slice() {
@@ -114,6 +133,20 @@ impl Collector {
             (_, None) => return Ok(()),
             (_, Some(call)) => {
                 let function = ident.map_or_else(|| name.to_string(), |i| i.value.to_lowercase());
+                if function == "unnest" {
+                    let lists = call.args.iter().map(|arg| match arg {
+                        FunctionArg::Unnamed(FunctionArgExpr::Expr(list)) => Ok(list.clone()),
+                        _ => Err(unsupported("a named argument of unnest")),
+                    });
+                    *factor = TableFactor::UNNEST {
+                        array_exprs: lists.collect::<Result<_>>()?,
+                        alias: alias.take(),
+                        with_offset: false,
+                        with_offset_alias: None,
+                        with_ordinality: false,
+                    };
+                    return Ok(());
+                }
                 if is_series(&function) {
                     *name = ObjectName::from(vec![Ident::new(function)]);
                     return Ok(());
@@ -130,7 +163,7 @@ impl Collector {
 }
 
 fn unknown_function(name: &str) -> Error {
-    let known = FUNCTIONS.iter().map(|(name, _)| *name).chain(SERIES);
+    let known = FUNCTIONS.into_iter().chain(SERIES);
     let hint = match nearest(name, known) {
         Some(nearest) => format!("did you mean {nearest}?"),
         None => "read files with read_files('path')".to_owned(),
@@ -149,6 +182,8 @@ impl VisitorMut for Collector {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
+        let is_limited = query.limit_clause.is_some() || query.fetch.is_some();
+        self.may_stop_early |= is_limited && query.order_by.is_none();
         flow(clauses::check_query(query))
     }
 
@@ -161,6 +196,13 @@ impl VisitorMut for Collector {
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        match expr {
+            Expr::Identifier(name) => self.names.extend([name.value.clone()]),
+            Expr::CompoundIdentifier(path) => self
+                .names
+                .extend(path.iter().map(|name| name.value.clone())),
+            _ => {}
+        }
         flow(clauses::check_expr(expr))
     }
 }

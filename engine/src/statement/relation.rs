@@ -11,9 +11,8 @@ use super::dialect::TrawlDialect;
 use crate::error::invalid;
 use crate::{Error, Result};
 
-/// Each table function that reads files, and the format that it fixes.
-pub(super) const FUNCTIONS: [(&str, Option<&str>); 2] =
-    [("read_files", None), ("read_parquet", Some("parquet"))];
+/// The table functions that read files. They are alike while Parquet is the only format.
+pub(super) const FUNCTIONS: [&str; 2] = ["read_files", "read_parquet"];
 
 const ARGUMENTS: [&str; 3] = ["filename", "schema", "types"];
 
@@ -38,13 +37,14 @@ impl Relation {
 
     /// `None` if `function` is not one that reads files.
     pub(super) fn from_call(function: &str, args: &[FunctionArg]) -> Option<Result<Self>> {
-        let (_, format) = FUNCTIONS.iter().find(|(name, _)| *name == function)?;
-        Some(Self::from_args(*format, args).map_err(|error| error.context(function)))
+        FUNCTIONS
+            .contains(&function)
+            .then(|| Self::from_args(args).map_err(|error| error.context(function)))
     }
 
-    fn from_args(format: Option<&str>, args: &[FunctionArg]) -> Result<Self> {
+    fn from_args(args: &[FunctionArg]) -> Result<Self> {
         let mut relation = Self::default();
-        relation.spec.format = format.map(str::to_owned);
+
         relation.spec.paths = args.first().and_then(paths).ok_or_else(|| {
             Error::invalid("the first argument must be a path in single quotes, or a list of them")
         })?;

@@ -8,10 +8,13 @@ use std::ops::ControlFlow;
 use datafusion::sql::sqlparser::ast::{
     AccessExpr, BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Function, FunctionArg,
     FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident, LimitClause, ObjectName,
-    Query, Select, SelectFlavor, SelectItem, Value, VisitMut, VisitorMut, WindowType,
+    Query, Select, SelectFlavor, SelectItem, SetExpr, Value, Values, VisitMut, VisitorMut,
+    WindowType,
 };
 
 use super::query::quoted;
+
+const DOUBLE: DataType = DataType::Double(ExactNumberInfo::None);
 
 pub(super) fn apply(query: &mut Query) {
     let ControlFlow::Continue(()) = query.visit(&mut Rewriter);
@@ -47,6 +50,16 @@ pub(crate) fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
 
 pub(crate) fn number(value: usize) -> Expr {
     Expr::value(Value::Number(value.to_string(), false))
+}
+
+pub(crate) fn cast(expr: Expr, data_type: DataType) -> Expr {
+    Expr::Cast {
+        kind: CastKind::Cast,
+        expr: Box::new(expr),
+        data_type,
+        array: false,
+        format: None,
+    }
 }
 
 fn string(text: impl Into<String>) -> Expr {
@@ -85,6 +98,13 @@ impl VisitorMut for Rewriter {
         ControlFlow::Continue(())
     }
 
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Infallible> {
+        if let SetExpr::Values(values) = &mut *query.body {
+            keep_doubles(values);
+        }
+        ControlFlow::Continue(())
+    }
+
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Infallible> {
         if select.flavor == SelectFlavor::FromFirstNoSelect {
             select
@@ -105,13 +125,7 @@ impl VisitorMut for Rewriter {
                 if let Value::Number(number, _) = &value.value
                     && number.contains(['e', 'E'])
                 {
-                    *expr = Expr::Cast {
-                        kind: CastKind::Cast,
-                        expr: Box::new(string(number.replace('_', ""))),
-                        data_type: DataType::Double(ExactNumberInfo::None),
-                        array: false,
-                        format: None,
-                    };
+                    *expr = cast(string(number.replace('_', "")), DOUBLE);
                 }
             }
             Expr::AtTimeZone {
@@ -145,6 +159,30 @@ impl VisitorMut for Rewriter {
             _ => {}
         }
         ControlFlow::Continue(())
+    }
+}
+
+/// DataFusion would make a column of doubles and decimal literals a decimal, and cut the doubles.
+fn keep_doubles(values: &mut Values) {
+    fn is_double(expr: &Expr) -> bool {
+        match expr {
+            Expr::Cast { data_type, .. } => *data_type == DOUBLE,
+            Expr::UnaryOp { expr, .. } | Expr::Nested(expr) => is_double(expr),
+            Expr::BinaryOp { op, .. } => *op == BinaryOperator::Divide,
+            _ => false,
+        }
+    }
+    let width = values.rows.first().map_or(0, |row| row.len());
+    for column in 0..width {
+        if values
+            .rows
+            .iter()
+            .any(|row| row.get(column).is_some_and(is_double))
+        {
+            for cell in values.rows.iter_mut().filter_map(|row| row.get_mut(column)) {
+                *cell = cast(take(cell), DOUBLE);
+            }
+        }
     }
 }
 

@@ -26,7 +26,14 @@ async fn operators_mean_what_they_do_in_duckdb() {
             ("2 ^ 3, -2 ^ 2, 2 * 3 ^ 2, 2 ^ 3 ^ 2", "8.0|4.0|18.0|64.0"),
             ("'a' || 1 + 2, 1 | 2 & 2, 1 << 1 + 1", "a3|2|4"),
             ("1 is distinct from 2 and false", "false"),
-            ("1_000, 1e3, 0.1 + 0.2 = 0.3", "1000|1000.0|true"),
+            ("substr('hello', -2), substr('hello', -7, 3), substr('hello', 0, 2)", "lo|h|h"),
+("timestamp '2020-01-03' - timestamp '2020-01-01' > interval 1 day", "true"),
+("interval 24 hours = interval 1 day, interval 31 days > interval 1 month", "true|true"),
+("sum(x), sum(x::double), sum(x::int + 1), sum(x + 1) from range(3) t(x)", "3|3.0|6|6"),
+("min(x) from (values (1e0 / 3), (0.5)) t(x)", "0.3333333333333333"),
+("distinct x % 2 from range(5) t(x) order by x % 2 desc limit 1", "1"),
+("x + 1, grouping(x + 1) from range(2) t(x) group by rollup(x + 1) order by 2 desc limit 1", "NULL|1"),
+("1_000, 1e3, 0.1 + 0.2 = 0.3", "1000|1000.0|true"),
             (
                 r"'a\b' like 'a\b', 'a_' like 'a\_', 'a_' like 'a\_' escape '\'",
                 "true|false|true",
@@ -55,6 +62,7 @@ async fn casts_to_integers_round() {
         ("2.7::double::int, 2.5::double::int, 3.5::float::int", "3|2|4"),
         ("try_cast(2.7 as int), try_cast('2.7' as int), try_cast('x' as int), try_cast(1e30 as int)", "3|3|NULL|NULL"),
         ("1.5::decimal", "1.500"),
+("timestamp '2020-01-10 10:00:00.5'::varchar, timestamptz '2020-01-10 10:00:00'::varchar", "2020-01-10 10:00:00.5|2020-01-10 10:00:00+00"),
     ])
     .await;
 }
@@ -67,6 +75,7 @@ async fn a_double_meets_a_decimal_as_a_double() {
         &Lake::new(),
         &[
             (&count("x > 0.0"), "4"),
+            ("1e-20 except select 0.0", "1e-20"),
             (&count("x between 0.05 and 0.15"), "1"),
             (&count("x in (0.1, 0.2)"), "1"),
             (&count("x in (select 0.1)"), "1"),
@@ -160,6 +169,17 @@ async fn times_follow_the_sessions_zone() {
     )
     .await;
     lake.write_sql(
+        "ms.parquet",
+        "select '2020-01-01 00:00:00.001'::timestamp_ms as ts",
+    )
+    .await;
+    for (condition, count) in [("<", "1"), ("=", "0"), (">=", "0")] {
+        let sql = format!(
+            "select count(*) from '{{dir}}/ms.parquet' where ts {condition} '2020-01-01 00:00:00.0015'"
+        );
+        lake.expect(&sql, &[count]).await;
+    }
+    lake.write_sql(
         "t.parquet",
         "select timestamptz '2020-01-01 20:00:00' as ts",
     )
@@ -189,7 +209,7 @@ async fn no_clause_is_ignored() {
             "select * from range(2) positional join (select 1)",
             "JOIN needs ON",
         ),
-        ("select 1 for update", "FOR UPDATE"),
+        ("select 1 from range(1) for update", "FOR UPDATE"),
         ("select 1 except all select 1", "EXCEPT ALL"),
         ("select 1 intersect all select 1", "INTERSECT ALL"),
         ("select 'a' collate nocase = 'A'", "COLLATE"),

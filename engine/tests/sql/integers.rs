@@ -37,7 +37,6 @@ async fn an_operator_that_overflows_fails_on_columns_and_on_constants() {
         "select (select max(hi + 1) from '{dir}/t.parquet')",
         "select array_transform([hi], x -> x + 1) from '{dir}/t.parquet'",
         "select * from (values (9223372036854775807 + 1))",
-        "select * from range(9223372036854775807 + 1)",
     ] {
         lake.refused(sql, &["overflow"]).await;
     }

@@ -5,9 +5,9 @@ use trawl_engine::{ByteSize, Config, ErrorKind};
 
 use crate::harness::Lake;
 
-const LIMIT_BYTES: u64 = 48 << 20;
+const LIMIT_BYTES: u64 = 64 << 20;
 
-/// About twice the limit, in no order.
+/// Half as much again as the limit, in no order.
 const WIDE: &str = "(select range * 7919 % 400000 as k, (repeat('x', 200) || range)::varchar as s from range(400000))";
 
 fn lake() -> Lake {

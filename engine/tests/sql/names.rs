@@ -144,6 +144,11 @@ async fn an_unnamed_column_is_headed_by_its_sql() {
         ["unnest(tags)"]
     );
     assert_eq!(
+        lake.columns("select x, x, a.x, b.y from range(1) a(x), range(1) b(y)")
+            .await,
+        ["x", "x_1", "x_2", "y"]
+    );
+    assert_eq!(
         lake.columns("from range(1), unnest([1])").await,
         ["range", "unnest"]
     );

@@ -315,7 +315,7 @@ async fn no_depth_of_sql_overflows_the_stack() {
     for sql in deep_statements(20) {
         lake.batch(&sql).await;
     }
-    for sql in [60, 120, 250].into_iter().flat_map(deep_statements) {
+    for sql in [80, 122, 245].into_iter().flat_map(deep_statements) {
         if let Err(error) = lake.try_batch(&sql).await {
             assert!(error.to_string().contains("nested too deeply"), "{error}");
         }

@@ -1,0 +1,61 @@
+//! Arguments that DataFusion's functions and comparisons would take differently from DuckDB's.
+
+use arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::{Result, ScalarValue, plan_datafusion_err, plan_err};
+use datafusion::functions::string::expr_fn::replace;
+use datafusion::functions::unicode::expr_fn::character_length;
+use datafusion::logical_expr::{Expr, Like, cast, lit, when};
+
+const MICROS_PER_DAY: i64 = 86_400_000_000;
+
+fn literal_text(expr: &Expr) -> Option<&str> {
+    expr.as_literal()?.try_as_str().flatten()
+}
+
+/// A PostgreSQL pattern such as 'YYYY' would be printed as it stands.
+pub(super) fn check_to_char(args: &[Expr]) -> Result<()> {
+    match args.get(1).and_then(literal_text) {
+        Some(pattern) if pattern.contains('%') => Ok(()),
+        _ => plan_err!("to_char takes a constant strftime pattern, such as '%Y-%m-%d'"),
+    }
+}
+
+/// Arrow takes a backslash for an escape even when the query names none, so each is doubled.
+pub(super) fn like_pattern(like: &Like) -> Option<Expr> {
+    let is_plain = literal_text(&like.pattern).is_some_and(|text| !text.contains('\\'));
+    (like.escape_char.is_none() && !is_plain)
+        .then(|| replace((*like.pattern).clone(), lit("\\"), lit("\\\\")))
+}
+
+/// A negative start counts from the end of the text.
+pub(super) fn substr_start(text: &Expr, start: &Expr) -> Result<Option<Expr>> {
+    if matches!(start.as_literal(), Some(ScalarValue::Int64(Some(0..)))) {
+        return Ok(None);
+    }
+    let from_end = character_length(text.clone()) + start.clone() + lit(1i64);
+    when(start.clone().lt(lit(0i64)), from_end)
+        .otherwise(start.clone())
+        .map(Some)
+}
+
+/// The mean of exact numbers is not one: DataFusion would cut it short.
+pub(super) fn mean_input(function: &str, arg: Expr, data_type: &DataType) -> Expr {
+    match function {
+        "avg" if data_type.is_decimal() => cast(arg, DataType::Float64),
+        "median" if data_type.is_integer() => cast(arg, DataType::Float64),
+        _ => arg,
+    }
+}
+
+/// Arrow compares intervals field by field, which makes 48 hours less than a day. As lengths of
+/// time, with DuckDB's month of 30 days, they compare rightly.
+pub(super) fn length_of_time(interval: Expr) -> Result<Expr> {
+    let Some(ScalarValue::IntervalMonthDayNano(Some(value))) = interval.as_literal() else {
+        return Ok(cast(interval, DataType::Duration(TimeUnit::Microsecond)));
+    };
+    let days = i64::from(value.months) * 30 + i64::from(value.days);
+    let micros = (days.checked_mul(MICROS_PER_DAY))
+        .and_then(|micros| micros.checked_add(value.nanoseconds / 1000))
+        .ok_or_else(|| plan_datafusion_err!("an interval is too long to compare"))?;
+    Ok(lit(ScalarValue::DurationMicrosecond(Some(micros))))
+}
