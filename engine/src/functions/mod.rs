@@ -1,9 +1,11 @@
 //! The functions that stand in for DataFusion's where those wrap, truncate or drop a time zone.
 
 mod arithmetic;
+mod retime;
 mod sum;
 mod timezone;
 
 pub(crate) use arithmetic::Arithmetic;
+pub(crate) use retime::retime;
 pub(crate) use sum::sum;
 pub(crate) use timezone::timezone;

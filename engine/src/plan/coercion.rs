@@ -21,7 +21,7 @@ use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 
 use super::common_type::{self, Operand};
 use super::{arguments, casts};
-use crate::functions::Arithmetic;
+use crate::functions::{Arithmetic, retime};
 
 /// Functions whose arguments must have one type.
 const COMBINING: [&str; 6] = [
@@ -106,7 +106,7 @@ impl Coercion {
         })?;
         Ok(coerced
             .data
-            .transform_up(|expr| check_overflow(expr, schema))?
+            .transform_up(|expr| make_exact(expr, schema))?
             .data)
     }
 
@@ -266,8 +266,8 @@ impl Coercion {
     }
 }
 
-/// Replaces integer operators before constants are folded, so that folding cannot wrap either.
-fn check_overflow(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+/// Replaces integer operators and casts of times before the optimizer can fold or move them.
+fn make_exact(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let is_integer = |expr: &Expr| {
         expr.get_type(schema)
             .map(|data_type| data_type.is_integer())
@@ -282,6 +282,11 @@ fn check_overflow(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
         }
         Expr::Negative(operand) if is_integer(&operand)? => {
             Transformed::yes(Arithmetic::Negate.call(vec![*operand]))
+        }
+        Expr::Cast(cast)
+            if let Some(exact) = retime(&cast.expr.get_type(schema)?, cast.field.data_type()) =>
+        {
+            Transformed::yes(exact.call(vec![*cast.expr]))
         }
         other => Transformed::no(other),
     })

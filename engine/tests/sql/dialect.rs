@@ -192,6 +192,40 @@ async fn times_follow_the_sessions_zone() {
 }
 
 #[tokio::test]
+async fn a_cast_of_a_time_column_is_not_lost_when_it_is_compared() {
+    let lake = Lake::new();
+    let times = "select date '2020-01-02' as d, timestamp '2020-01-02' as us, '2020-01-02 00:00:00.0000005'::timestamp_ns as ns";
+    lake.write_sql("t.parquet", times).await;
+    lake.session.set("timezone", "Asia/Seoul").unwrap();
+    for (condition, count) in [
+        ("ns::timestamp = timestamp '2020-01-02'", "1"),
+        ("ns::timestamp > timestamp '2020-01-02'", "0"),
+        ("us = timestamptz '2020-01-01 15:00:00+00'", "1"),
+        ("d < timestamp '2020-01-02 00:00:01'", "1"),
+        ("d >= timestamp '2020-01-02 00:00:01'", "0"),
+        ("d <= date '2020-01-03' - interval 1 day", "1"),
+        (
+            "d in (timestamp '2020-01-02 00:00:01', timestamp '2020-01-03')",
+            "0",
+        ),
+    ] {
+        lake.expect(
+            &format!("select count(*) from '{{dir}}/t.parquet' where {condition}"),
+            &[count],
+        )
+        .await;
+    }
+    let plan = lake
+        .rows("explain select * from '{dir}/t.parquet' where d <= timestamp '2020-01-02 12:00:00'")
+        .await
+        .concat();
+    assert!(
+        plan.contains("< 2020-01-03") && !plan.contains("retime"),
+        "{plan}"
+    );
+}
+
+#[tokio::test]
 async fn no_clause_is_ignored() {
     let lake = Lake::new();
     for (sql, word) in [
