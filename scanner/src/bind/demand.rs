@@ -1,0 +1,167 @@
+//! What a plan asks of a relation's files: which partitions, and how many rows.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::common::DFSchema;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::datasource::source_as_provider;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
+use datafusion::physical_expr::PhysicalExpr;
+use parking_lot::Mutex;
+
+use crate::plan::BoundTable;
+use crate::schema::{partition_value, same_name};
+use crate::storage::FolderFilter;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Demand {
+    /// For each scan of the relation, its conditions on partition keys alone. Empty wants every file.
+    scans: Vec<Vec<(Expr, SchemaRef)>>,
+    /// The first files that hold this many rows are enough.
+    pub rows: Option<usize>,
+}
+
+/// The parts of an optimized plan that binding goes by.
+pub(super) struct Outline {
+    scans: Vec<TableScan>,
+    /// No filter, sort, join or aggregate.
+    is_plain: bool,
+    pub has_join: bool,
+}
+
+impl Outline {
+    pub fn of(plan: &LogicalPlan) -> Result<Self> {
+        let mut outline = Self {
+            scans: Vec::new(),
+            is_plain: true,
+            has_join: false,
+        };
+        plan.apply_with_subqueries(|node| {
+            use LogicalPlan::*;
+            match node {
+                TableScan(scan) => outline.scans.push(scan.clone()),
+                Projection(_) | Limit(_) | SubqueryAlias(_) | Explain(_) | Analyze(_)
+                | EmptyRelation(_) => {}
+                _ => outline.is_plain = false,
+            }
+            outline.has_join |= matches!(node, Join(_));
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        Ok(outline)
+    }
+
+    pub fn demand(&self, table: &Arc<BoundTable>, keys: &[Field]) -> Demand {
+        let is_ours = |scan: &&TableScan| {
+            source_as_provider(&scan.source)
+                .is_ok_and(|other| std::ptr::addr_eq(Arc::as_ptr(&other), Arc::as_ptr(table)))
+        };
+        let scans: Vec<_> = self.scans.iter().filter(is_ours).collect();
+        let conditions = |scan: &&TableScan| {
+            let on_keys = |filter: &Expr| {
+                Some((
+                    unnormalize_col(filter.clone()),
+                    named_keys(filter, &scan.source.schema(), keys)?,
+                ))
+            };
+            Some(scan.filters.iter().filter_map(on_keys).collect::<Vec<_>>())
+                .filter(|found| !found.is_empty())
+        };
+        Demand {
+            scans: scans
+                .iter()
+                .map(conditions)
+                .collect::<Option<_>>()
+                .unwrap_or_default(),
+            rows: scans
+                .iter()
+                .try_fold(0, |most, scan| Some(scan.fetch?.max(most)))
+                .filter(|_| self.is_plain && !scans.is_empty()),
+        }
+    }
+}
+
+/// The columns that `filter` names, if all are partition keys and its answer never varies.
+fn named_keys(filter: &Expr, table: &Schema, keys: &[Field]) -> Option<SchemaRef> {
+    let mut named: Vec<_> = filter
+        .column_refs()
+        .into_iter()
+        .map(|column| column.name.as_str())
+        .collect();
+    named.sort_unstable();
+    let key = |name: &&str| {
+        keys.iter().find(|key| same_name(key.name(), name))?;
+        table.field_with_name(name).ok().cloned()
+    };
+    let fields: Vec<_> = named.iter().map(key).collect::<Option<_>>()?;
+    (!fields.is_empty() && !filter.is_volatile()).then(|| Arc::new(Schema::new(fields)))
+}
+
+/// Tests folders against a [`Demand`]. Whatever it cannot decide, it keeps.
+pub(super) struct PartitionFilter {
+    scans: Vec<Vec<(Arc<dyn PhysicalExpr>, SchemaRef)>>,
+    pruned: Mutex<HashSet<String>>,
+}
+
+impl PartitionFilter {
+    pub fn new(demand: &Demand, state: &SessionState) -> Option<Self> {
+        let compile = |(expr, schema): &(Expr, SchemaRef)| {
+            let compiled =
+                state.create_physical_expr(expr.clone(), &DFSchema::try_from(schema.clone()).ok()?);
+            Some((compiled.ok()?, schema.clone()))
+        };
+        let scans = demand
+            .scans
+            .iter()
+            .map(|conditions| conditions.iter().filter_map(compile).collect());
+        (!demand.scans.is_empty()).then(|| Self {
+            scans: scans.collect(),
+            pruned: Mutex::default(),
+        })
+    }
+
+    pub fn pruned(&self) -> usize {
+        self.pruned.lock().len()
+    }
+
+    /// `folder` ends in `/`.
+    pub fn keeps(&self, folder: &str) -> bool {
+        let refuses = |(condition, schema): &(Arc<dyn PhysicalExpr>, SchemaRef)| {
+            let value =
+                |key: &Arc<Field>| partition_value(folder, key.name(), key.data_type()).ok()?;
+            let values = schema.fields().iter().map(value).collect::<Option<_>>()?;
+            let row = RecordBatch::try_new_with_options(
+                schema.clone(),
+                values,
+                &RecordBatchOptions::new(),
+            )
+            .ok()?;
+            let answer = condition
+                .evaluate(&row)
+                .and_then(|answer| answer.into_array(1))
+                .ok()?;
+            let answer = answer.as_boolean_opt()?;
+            Some(answer.is_null(0) || !answer.value(0))
+        };
+        let keeps = self.scans.iter().any(|conditions| {
+            !conditions
+                .iter()
+                .any(|condition| refuses(condition) == Some(true))
+        });
+        if !keeps {
+            self.pruned.lock().insert(folder.to_owned());
+        }
+        keeps
+    }
+}
+
+impl FolderFilter for PartitionFilter {
+    fn keep(&self, folders: &[&str]) -> Vec<bool> {
+        folders.iter().map(|folder| self.keeps(folder)).collect()
+    }
+}

@@ -1,0 +1,73 @@
+//! A cache, weighed in bytes, that gives way to queries.
+
+use std::hash::Hash;
+use std::sync::{Arc, Weak};
+
+use trawl_resources::{Budget, Evictable};
+
+pub(crate) struct Cache<K, V> {
+    entries: moka::sync::Cache<K, (V, u32)>,
+    capacity_bytes: u64,
+    budget: Budget,
+}
+
+impl<K, V> Cache<K, V>
+where
+    K: Hash + Eq + Send + Sync + 'static,
+    V: Clone + Send + Sync + 'static,
+{
+    pub fn new(budget: &Budget, capacity_bytes: u64) -> Arc<Self> {
+        let entries = moka::sync::Cache::builder()
+            .max_capacity(capacity_bytes)
+            .weigher(|_, (_, bytes): &(V, u32)| *bytes)
+            .build();
+        let cache = Arc::new(Self {
+            entries,
+            capacity_bytes,
+            budget: budget.clone(),
+        });
+        budget.add_cache(Arc::downgrade(&cache) as Weak<dyn Evictable>);
+        cache
+    }
+
+    pub fn get(&self, key: &K) -> Option<V> {
+        self.entries.get(key).map(|(value, _)| value)
+    }
+
+    /// Whether an entry of this size is worth making: it would not flush the rest or crowd a query.
+    pub fn admits(&self, bytes: u64) -> bool {
+        bytes <= (self.capacity_bytes / 8).min(u32::MAX.into()) && self.budget.room_for_cache(bytes)
+    }
+
+    pub fn insert(&self, key: K, value: V, bytes: u64) {
+        if self.admits(bytes) {
+            self.entries.insert(key, (value, bytes as u32));
+            // moka evicts lazily; large entries must not pile up meanwhile.
+            if bytes > self.capacity_bytes / 1024 {
+                self.entries.run_pending_tasks();
+            }
+        }
+    }
+}
+
+impl<K, V> Evictable for Cache<K, V>
+where
+    K: Hash + Eq + Send + Sync + 'static,
+    V: Clone + Send + Sync + 'static,
+{
+    fn used_bytes(&self) -> u64 {
+        self.entries.weighted_size()
+    }
+
+    fn evict(&self, bytes: u64) {
+        let mut freed = 0;
+        for (key, (_, weight)) in &self.entries {
+            if freed >= bytes {
+                break;
+            }
+            self.entries.invalidate(&*key);
+            freed += u64::from(weight);
+        }
+        self.entries.run_pending_tasks();
+    }
+}

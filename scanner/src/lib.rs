@@ -1,0 +1,32 @@
+//! Trawl's scan service: from paths to batches.
+//!
+//! [`Scanner::bind`] lists each relation's files, reads their footers and gives DataFusion a table.
+//! The physical plan then holds a [`ScanExec`], whose fragments are built from a [`ScanDescriptor`]
+//! and share one resource of the attempt.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `storage` | Stores, credentials, listing and the I/O scheduler |
+//! | `bind`, `schema` | Which files a statement reads, and the one schema over them |
+//! | `plan` | The table and the scan node that DataFusion sees |
+//! | `run` | Fragments, their split queue and read-ahead |
+//! | `filter` | Pruning by bounds, and testing rows |
+//! | `parquet` | Footers, indexes and decoding |
+
+mod bind;
+mod cache;
+mod descriptor;
+mod error;
+mod filter;
+mod parquet;
+mod plan;
+mod run;
+mod schema;
+mod service;
+pub mod storage;
+
+pub use bind::{Bound, Planner};
+pub use descriptor::{ProjectedField, Projection, ScanDescriptor, Split};
+pub use plan::{ScanExec, configure, physical_rules};
+pub use service::{RelationSpec, ScanContext, Scanner, StatementHints};
+pub use storage::{File, Grant, IoStats};

@@ -1,0 +1,293 @@
+//! One scan of Parquet splits: where each file keeps the inputs, and what a split needs.
+
+use std::ops::Range;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, StringViewArray, new_null_array};
+use datafusion::error::{DataFusionError, Result};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+
+use super::fetched::Fetched;
+use super::footer::{OpenFile, chunk_range};
+use super::group::GroupScan;
+use super::layout::StoredColumn;
+use super::pruning::GroupPruning;
+use super::{Caches, damaged};
+use crate::descriptor::{ProjectedField, ScanDescriptor};
+use crate::error::{external, panic_message};
+use crate::filter::Bounds;
+use crate::run::{Program, RelationResource};
+use crate::schema::partition_value;
+use crate::storage::Reader;
+
+pub(crate) const FILENAME_COLUMN: &str = "filename";
+
+/// Where one file has one of the scan's inputs.
+#[derive(Clone)]
+pub(super) enum Input {
+    Stored(Arc<StoredColumn>),
+    /// One row: a partition's value, the file's name, or NULL for a column that the file lacks.
+    Constant(ArrayRef),
+}
+
+pub(super) struct SplitFile {
+    pub file: Arc<OpenFile>,
+    pub row_groups: Range<usize>,
+    pub inputs: Arc<[Input]>,
+    /// How many row groups the splits before this one have.
+    pub first_ordinal: usize,
+}
+
+pub(crate) struct ParquetScan {
+    pub(crate) program: Program,
+    pub(super) reader: Reader,
+    pub(super) caches: Arc<Caches>,
+    pub(super) splits: Vec<SplitFile>,
+    pruning: GroupPruning,
+}
+
+/// The row groups of a split that statistics could not rule out.
+pub(crate) struct PlannedSplit {
+    split: usize,
+    groups: Vec<usize>,
+    pub is_local: bool,
+    pub rows: usize,
+    /// At most this much is fetched.
+    pub stored_bytes: u64,
+    /// A guess at the size of its rows once decoded.
+    pub decoded_bytes: u64,
+}
+
+impl ParquetScan {
+    pub fn new(
+        descriptor: &ScanDescriptor,
+        program: Program,
+        resource: &RelationResource,
+    ) -> Result<Self> {
+        let mut splits: Vec<SplitFile> = Vec::with_capacity(descriptor.splits.len());
+        for split in descriptor.splits.iter() {
+            let file = resource.open_file(&split.file).map_err(external)?;
+            let previous = splits.last();
+            splits.push(SplitFile {
+                inputs: locate(descriptor, &file, previous).map_err(external)?,
+                first_ordinal: previous
+                    .map_or(0, |split| split.first_ordinal + split.row_groups.len()),
+                row_groups: split.row_groups.clone(),
+                file,
+            });
+        }
+        let pruning = GroupPruning::new(&splits, program.inputs.clone());
+        Ok(Self {
+            reader: resource.reader.clone(),
+            caches: resource.caches.clone(),
+            program,
+            splits,
+            pruning,
+        })
+    }
+
+    pub fn splits(&self) -> usize {
+        self.splits.len()
+    }
+
+    pub fn bounds(&self, input: usize) -> impl Iterator<Item = Option<Bounds>> {
+        self.pruning.all_bounds(&self.splits, input)
+    }
+
+    /// `None` if no row of the split can pass. No I/O.
+    pub fn plan(&self, at: usize) -> Result<Option<PlannedSplit>> {
+        let split = &self.splits[at];
+        let mut planned = PlannedSplit {
+            split: at,
+            groups: Vec::new(),
+            is_local: split.file.file.is_local(),
+            rows: 0,
+            stored_bytes: 0,
+            decoded_bytes: 0,
+        };
+        for group in split.row_groups.clone() {
+            if split.file.rows_in(group) == 0 || !self.may_match(at, group)? {
+                continue;
+            }
+            planned.groups.push(group);
+            planned.rows += split.file.rows_in(group);
+            for column in split.stored_columns() {
+                planned.stored_bytes += split.stored_bytes(group, column);
+                planned.decoded_bytes = planned
+                    .decoded_bytes
+                    .saturating_add(split.decoded_bytes(group, column));
+            }
+        }
+        Ok((!planned.groups.is_empty()).then_some(planned))
+    }
+
+    /// Asks the statistics, under the filter as it is now, and counts a refusal.
+    pub(super) fn may_match(&self, at: usize, group: usize) -> Result<bool> {
+        let split = &self.splits[at];
+        let ordinal = split.first_ordinal + group - split.row_groups.start;
+        let may_match =
+            self.pruning
+                .may_match(&self.splits, ordinal, &*self.program.filter.current()?);
+        if !may_match {
+            self.program
+                .metrics
+                .prune_row_group(&split.file.file, split.file.row_groups());
+        }
+        Ok(may_match)
+    }
+
+    /// The split's batches. A panic in a decoder becomes an error that names the file.
+    pub fn open(self: Arc<Self>, planned: PlannedSplit) -> BoxStream<'static, Result<RecordBatch>> {
+        let PlannedSplit { split, groups, .. } = planned;
+        let file = self.splits[split].file.clone();
+        let batches = stream::once(async move {
+            let fetched = self
+                .fetch_together(split, &groups)
+                .await
+                .map_err(external)?;
+            let scan_group =
+                move |group| GroupScan::new(self.clone(), split, group, fetched.clone()).run();
+            Result::<_>::Ok(
+                stream::iter(groups)
+                    .then(scan_group)
+                    .map_ok(stream::iter)
+                    .try_flatten(),
+            )
+        });
+        let caught = AssertUnwindSafe(batches.try_flatten()).catch_unwind();
+        let named = caught.map(move |caught| match caught {
+            Ok(Err(DataFusionError::ParquetError(cause))) => {
+                Err(external(damaged(&file.file, cause)))
+            }
+            Ok(batch) => batch,
+            Err(panic) => Err(external(damaged(&file.file, panic_message(&*panic)))),
+        });
+        named.boxed()
+    }
+
+    /// A remote split of several row groups takes one round trip for them all.
+    async fn fetch_together(
+        &self,
+        at: usize,
+        groups: &[usize],
+    ) -> trawl_resources::Result<Fetched> {
+        let (split, mut fetched) = (&self.splits[at], Fetched::default());
+        if groups.len() > 1 && !split.file.file.is_local() {
+            let mut ranges = Vec::new();
+            for (group, column) in groups
+                .iter()
+                .flat_map(|group| split.stored_columns().map(move |column| (*group, column)))
+            {
+                if split
+                    .column_key(group, column)
+                    .is_none_or(|key| self.caches.columns.get(&key).is_none())
+                {
+                    ranges.extend(
+                        column
+                            .leaves
+                            .clone()
+                            .map(|leaf| chunk_range(split.file.chunk(group, leaf))),
+                    );
+                }
+            }
+            split.file.fetch(&self.reader, &mut fetched, ranges).await?;
+        }
+        Ok(fetched)
+    }
+}
+
+impl SplitFile {
+    fn stored_columns(&self) -> impl Iterator<Item = &StoredColumn> {
+        self.inputs.iter().filter_map(Input::stored)
+    }
+
+    pub fn column_key(&self, group: usize, column: &StoredColumn) -> Option<super::ColumnKey> {
+        Some((
+            self.file.cache_key.clone()?,
+            group,
+            column.leaves.start,
+            column.depth,
+        ))
+    }
+
+    pub fn stored_bytes(&self, group: usize, column: &StoredColumn) -> u64 {
+        let size = |leaf| {
+            (self.file.chunk(group, leaf).compressed_size() as u64).min(self.file.file.size())
+        };
+        column.leaves.clone().map(size).sum()
+    }
+
+    pub fn decoded_bytes(&self, group: usize, column: &StoredColumn) -> u64 {
+        let size = |leaf| {
+            let chunk = self.file.chunk(group, leaf);
+            let values = chunk.num_values().max(0) as u64;
+            match column.data_type.primitive_width() {
+                Some(width) => values.saturating_mul(width as u64),
+                None => values
+                    .saturating_mul(16)
+                    .saturating_add(chunk.uncompressed_size() as u64),
+            }
+        };
+        column.leaves.clone().map(size).fold(0, u64::saturating_add)
+    }
+}
+
+impl Input {
+    pub fn stored(&self) -> Option<&StoredColumn> {
+        match self {
+            Self::Stored(column) => Some(column),
+            Self::Constant(_) => None,
+        }
+    }
+}
+
+/// Finds the descriptor's fields in `file`, sharing with the split before whatever is the same.
+fn locate(
+    descriptor: &ScanDescriptor,
+    file: &OpenFile,
+    previous: Option<&SplitFile>,
+) -> trawl_resources::Result<Arc<[Input]>> {
+    let name = file.file.name();
+    let folder = |name: &str| name.rfind('/').map_or(0, |end| end + 1);
+    let alike =
+        previous.filter(|previous| Arc::ptr_eq(&previous.file.footer.layout, &file.footer.layout));
+    if let Some(previous) = alike {
+        let other = previous.file.file.name();
+        if other == name || !descriptor.filename && other[..folder(other)] == name[..folder(name)] {
+            return Ok(previous.inputs.clone());
+        }
+    }
+    let input = |(at, field): (usize, &ProjectedField)| {
+        if let [column] = field.path.as_slice() {
+            if descriptor.filename && column == FILENAME_COLUMN {
+                return Ok(Input::Constant(Arc::new(StringViewArray::from(vec![name]))));
+            }
+            if let Some(value) = partition_value(name, column, &field.data_type)? {
+                return Ok(Input::Constant(value));
+            }
+        }
+        if let Some(stored @ Input::Stored(_)) = alike.map(|previous| &previous.inputs[at]) {
+            return Ok(stored.clone());
+        }
+        Ok(
+            match file
+                .footer
+                .layout
+                .column(field)
+                .map_err(|cause| damaged(&file.file, cause))?
+            {
+                Some(column) => Input::Stored(Arc::new(column)),
+                None => Input::Constant(new_null_array(&field.data_type, 1)),
+            },
+        )
+    };
+    descriptor
+        .projection
+        .0
+        .iter()
+        .enumerate()
+        .map(input)
+        .collect()
+}

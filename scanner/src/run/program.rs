@@ -1,0 +1,231 @@
+//! What a scan computes: its filter and its output, over the fields that it decodes.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use arrow::compute::concat;
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::error::Result;
+use datafusion::functions::core::getfield::GetFieldFunc;
+use datafusion::physical_expr::expressions::{Column, Literal};
+use datafusion::physical_expr::projection::ProjectionExprs;
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
+use trawl_resources::Share;
+
+use super::ScanMetrics;
+use crate::descriptor::{ProjectedField, Projection, ScanDescriptor};
+use crate::filter::{Filter, Values};
+use crate::schema::has_twin;
+use crate::storage::IoStats;
+
+type Expr = Arc<dyn PhysicalExpr>;
+
+/// What the plan asks of a scan, over the columns of its relation.
+#[derive(Clone, Debug)]
+pub(crate) struct Request {
+    pub outputs: ProjectionExprs,
+    pub filters: Vec<Expr>,
+    pub dynamic_filters: Vec<Expr>,
+    pub fetch: Option<usize>,
+    /// Whether an operator above may keep the batches. They then must not share larger buffers,
+    /// which they would keep alive and be charged for.
+    pub retained: bool,
+}
+
+/// A [`Request`] over the decoded fields, called inputs. Those that the output needs come first.
+pub(crate) struct Compiled {
+    pub projection: Projection,
+    output_inputs: usize,
+    outputs: Vec<Expr>,
+    filters: Vec<Expr>,
+    dynamic_filters: Vec<Expr>,
+}
+
+impl Request {
+    /// `columns` are those that the expressions index; `twins` says which differ from another only by case.
+    pub fn compile(&self, columns: &Fields, twins: &[bool]) -> Result<Compiled> {
+        let mut inputs = Vec::new();
+        let rewrite = |inputs: &mut Vec<ProjectedField>, expr: Expr| {
+            let rewritten = expr.transform_down(|expr| {
+                let Some(field) = as_field(&expr, columns, twins) else {
+                    return Ok(Transformed::no(expr));
+                };
+                let input = inputs
+                    .iter()
+                    .position(|known| known.path == field.path)
+                    .unwrap_or_else(|| {
+                        inputs.push(field);
+                        inputs.len() - 1
+                    });
+                let column = Arc::new(Column::new(&input.to_string(), input));
+                Ok(Transformed::new(
+                    column as Expr,
+                    true,
+                    TreeNodeRecursion::Jump,
+                ))
+            });
+            rewritten.data()
+        };
+        let outputs = self
+            .outputs
+            .expr_iter()
+            .map(|expr| rewrite(&mut inputs, expr))
+            .collect::<Result<_>>()?;
+        let output_inputs = inputs.len();
+        let mut all = |exprs: &[Expr]| {
+            exprs
+                .iter()
+                .map(|expr| rewrite(&mut inputs, expr.clone()))
+                .collect::<Result<_>>()
+        };
+        let (filters, dynamic_filters) = (all(&self.filters)?, all(&self.dynamic_filters)?);
+        Ok(Compiled {
+            projection: Projection(inputs),
+            output_inputs,
+            outputs,
+            filters,
+            dynamic_filters,
+        })
+    }
+}
+
+/// The column, or the struct field inside one, that `expr` merely names.
+fn as_field(expr: &Expr, columns: &Fields, twins: &[bool]) -> Option<ProjectedField> {
+    if let Some(column) = expr.downcast_ref::<Column>() {
+        let field = columns.get(column.index())?;
+        return Some(ProjectedField {
+            path: vec![field.name().clone()],
+            exact: twins[column.index()],
+            data_type: field.data_type().clone(),
+        });
+    }
+    let (parent, names) = ScalarFunctionExpr::try_downcast_func::<GetFieldFunc>(expr.as_ref())?
+        .args()
+        .split_first()?;
+    let mut field = as_field(parent, columns, twins)?;
+    for name in names {
+        let name = name.downcast_ref::<Literal>()?.value().try_as_str()??;
+        let DataType::Struct(children) = field.data_type else {
+            return None;
+        };
+        field.exact |= has_twin(&children, name);
+        field.data_type = children.find(name)?.1.data_type().clone();
+        field.path.push(name.to_owned());
+    }
+    Some(field)
+}
+
+pub(crate) struct Program {
+    /// The decoded fields, each named by its position.
+    pub inputs: SchemaRef,
+    pub filter: Filter,
+    pub fetch: Option<usize>,
+    pub batch_rows: usize,
+    pub shortcuts: bool,
+    pub memory: Share,
+    pub stats: Arc<IoStats>,
+    pub metrics: ScanMetrics,
+    input_names: Vec<String>,
+    output_inputs: Vec<usize>,
+    output_input_schema: SchemaRef,
+    outputs: Vec<Expr>,
+    output_schema: SchemaRef,
+    retained: bool,
+}
+
+impl Program {
+    pub fn new(
+        descriptor: &ScanDescriptor,
+        (request, compiled): (&Request, Compiled),
+        output_schema: SchemaRef,
+        (memory, stats): (Share, Arc<IoStats>),
+        metrics: ScanMetrics,
+    ) -> Result<Self> {
+        let fields = &descriptor.projection.0;
+        let input = |(at, field): (usize, &ProjectedField)| {
+            Field::new(at.to_string(), field.data_type.clone(), true)
+        };
+        let inputs = Arc::new(Schema::new(
+            fields.iter().enumerate().map(input).collect::<Fields>(),
+        ));
+        let output_inputs: Vec<_> = (0..compiled.output_inputs).collect();
+        Ok(Self {
+            filter: Filter::new(inputs.clone(), &compiled.filters, compiled.dynamic_filters)?,
+            fetch: request.fetch,
+            batch_rows: descriptor.options.batch_size(),
+            shortcuts: descriptor.shortcuts,
+            input_names: fields.iter().map(|field| field.path.join(".")).collect(),
+            output_input_schema: Arc::new(inputs.project(&output_inputs)?),
+            outputs: compiled.outputs,
+            retained: request.retained,
+            output_inputs,
+            output_schema,
+            inputs,
+            memory,
+            stats,
+            metrics,
+        })
+    }
+
+    pub fn input_name(&self, input: usize) -> &str {
+        &self.input_names[input]
+    }
+
+    pub fn output_inputs(&self) -> &[usize] {
+        &self.output_inputs
+    }
+
+    /// The scan's output for `rows` rows of [`Self::output_inputs`].
+    pub fn output(&self, columns: &[Values], rows: usize) -> Result<RecordBatch> {
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        let arrays = columns
+            .iter()
+            .zip(self.inputs.fields())
+            .map(|(values, field)| values.expand(field.data_type(), rows));
+        let inputs = RecordBatch::try_new_with_options(
+            self.output_input_schema.clone(),
+            arrays.collect::<Result<_, _>>()?,
+            &options,
+        )?;
+        let output = |expr: &Expr| {
+            let array = expr.evaluate(&inputs)?.into_array(rows)?;
+            if self.retained {
+                compact(array)
+            } else {
+                Ok(array)
+            }
+        };
+        let arrays = self.outputs.iter().map(output).collect::<Result<_>>()?;
+        Ok(RecordBatch::try_new_with_options(
+            self.output_schema.clone(),
+            arrays,
+            &options,
+        )?)
+    }
+}
+
+/// Copies an array that uses little of the buffers that it holds.
+fn compact(array: ArrayRef) -> Result<ArrayRef> {
+    let is_sparse =
+        |used_bytes: usize| array.get_buffer_memory_size() > used_bytes + used_bytes / 2 + 1024;
+    let view_bytes = 16 * array.len();
+    Ok(if let Some(text) = array.as_string_view_opt() {
+        if is_sparse(view_bytes + text.total_buffer_bytes_used()) {
+            Arc::new(text.gc())
+        } else {
+            array
+        }
+    } else if let Some(bytes) = array.as_binary_view_opt() {
+        if is_sparse(view_bytes + bytes.total_buffer_bytes_used()) {
+            Arc::new(bytes.gc())
+        } else {
+            array
+        }
+    } else if array.data_type().is_nested() || is_sparse(array.to_data().get_slice_memory_size()?) {
+        // Joining one array alone would only slice it.
+        concat(&[&array, &array.slice(0, 0)])?
+    } else {
+        array
+    })
+}

@@ -1,0 +1,269 @@
+//! The split queue of one execution of a scan, and its read-ahead.
+//!
+//! A fragment opens a split itself when that takes no waiting. A split that has to wait for bytes
+//! goes on in a task, and more are started beside it, up to a cap; any fragment takes the result.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use datafusion::error::Result;
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use trawl_resources::{Attempt, Usage};
+
+use super::RelationResource;
+use crate::error::external;
+use crate::parquet::{ParquetScan, PlannedSplit};
+
+const MAX_AHEAD_SPLITS: usize = 256;
+const MAX_AHEAD_BYTES: u64 = 1 << 30;
+
+pub(super) type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+pub(crate) struct SplitQueue {
+    scan: Arc<ParquetScan>,
+    /// Splits come out in order, and are decoded ahead by this many tasks.
+    ordered: Option<usize>,
+    ahead_limit_bytes: u64,
+    state: Mutex<State>,
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    /// Splits are claimed in order.
+    claimed: usize,
+    /// Claimed splits that have been taken, or pruned.
+    passed: usize,
+    /// Those that were taken.
+    taken: usize,
+    /// What the splits that are claimed but not passed may hold.
+    ahead_bytes: u64,
+    /// Their rows.
+    ahead_rows: usize,
+    /// Whether the last split started had to wait for its bytes.
+    waiting: bool,
+    opened: BTreeMap<usize, Option<Opened>>,
+}
+
+struct Opened {
+    batches: Batches,
+    bytes: u64,
+    rows: usize,
+}
+
+pub(super) enum Next {
+    Batches(Batches),
+    /// Something was done; ask again.
+    Again,
+    Done,
+}
+
+enum Step {
+    Start(usize),
+    Take(Option<Opened>),
+    Wait,
+    Done,
+}
+
+impl SplitQueue {
+    pub fn new(scan: ParquetScan, ordered: Option<usize>) -> Self {
+        let ahead_limit_bytes = (scan.program.memory.limit_bytes() / 8).min(MAX_AHEAD_BYTES);
+        Self {
+            scan: Arc::new(scan),
+            ordered,
+            ahead_limit_bytes,
+            state: Mutex::default(),
+            changed: Notify::new(),
+        }
+    }
+
+    pub(super) fn fetch(&self) -> Option<usize> {
+        self.scan.program.fetch
+    }
+
+    /// One step towards a fragment's next split. Tasks hold `usage`, and end with `attempt`.
+    pub(super) async fn next(
+        self: &Arc<Self>,
+        usage: &Usage<RelationResource>,
+        attempt: &Attempt,
+    ) -> Next {
+        // Made before looking, so that a change in between is not missed.
+        let changed = self.changed.notified();
+        let step = self.step(&mut self.state.lock());
+        match step {
+            Step::Start(split) => self
+                .start(split, usage, attempt)
+                .map_or(Next::Again, Next::Batches),
+            Step::Take(opened) => {
+                self.changed.notify_waiters();
+                opened.map_or(Next::Again, |opened| Next::Batches(opened.batches))
+            }
+            Step::Wait => {
+                changed.await;
+                Next::Again
+            }
+            Step::Done => Next::Done,
+        }
+    }
+
+    fn step(&self, state: &mut State) -> Step {
+        let (ahead, unclaimed) = (
+            state.claimed - state.passed,
+            state.claimed < self.scan.splits(),
+        );
+        let in_turn = |split: &usize| self.ordered.is_none() || *split == state.passed;
+        let ready = state.opened.keys().next().copied().filter(in_turn);
+        let has_work = ready.is_some() || ahead > 0 && (state.waiting || self.ordered.is_some());
+        if unclaimed && (!has_work || self.has_room_ahead(state)) {
+            state.claimed += 1;
+            Step::Start(state.claimed - 1)
+        } else if let Some(opened) = ready.and_then(|split| state.opened.remove(&split)) {
+            state.pass(opened.as_ref());
+            Step::Take(opened)
+        } else if ahead > 0 {
+            Step::Wait
+        } else {
+            Step::Done
+        }
+    }
+
+    fn has_room_ahead(&self, state: &State) -> bool {
+        let program = &self.scan.program;
+        let depth = if state.waiting {
+            MAX_AHEAD_SPLITS
+        } else {
+            self.ordered.map_or(0, |tasks| tasks + 1)
+        };
+        // A scan under a limit may stop soon, so it reads further ahead only as it goes on.
+        let is_wanted = program.fetch.is_none_or(|limit| {
+            state.ahead_rows < limit || state.claimed - state.passed < 2 * state.taken
+        });
+        state.claimed - state.passed < depth
+            && is_wanted
+            && state.ahead_bytes < self.ahead_limit_bytes
+            && program.memory.reserved_bytes() < program.memory.limit_bytes() / 8 * 7
+    }
+
+    /// Returns the split's batches if they are ready at once and need not wait their turn.
+    fn start(
+        self: &Arc<Self>,
+        split: usize,
+        usage: &Usage<RelationResource>,
+        attempt: &Attempt,
+    ) -> Option<Batches> {
+        let planned = match self.scan.plan(split) {
+            Ok(Some(planned)) => planned,
+            Ok(None) => return self.deliver(split, None),
+            Err(error) => {
+                return self.deliver(
+                    split,
+                    Some(Opened {
+                        batches: stream::iter([Err(error)]).boxed(),
+                        bytes: 0,
+                        rows: 0,
+                    }),
+                );
+            }
+        };
+        let decode_bytes = self.ordered.map_or(0, |tasks| {
+            planned
+                .decoded_bytes
+                .min(self.ahead_limit_bytes / (tasks as u64 + 2))
+        });
+        let (bytes, rows, is_local) = (
+            planned.stored_bytes + decode_bytes,
+            planned.rows,
+            planned.is_local,
+        );
+        let mut opening = open(self.scan.clone(), planned, bytes, decode_bytes).boxed();
+        let at_once = if self.ordered.is_some() {
+            None
+        } else {
+            (&mut opening).now_or_never()
+        };
+
+        let mut state = self.state.lock();
+        state.waiting = at_once.is_none() && !(is_local && self.ordered.is_some());
+        if at_once.is_some() {
+            state.passed += 1;
+            state.taken += 1;
+            drop(state);
+            self.changed.notify_waiters();
+            return at_once;
+        }
+        state.ahead_bytes += bytes;
+        state.ahead_rows += rows;
+        drop(state);
+        let (queue, usage, ended) = (self.clone(), usage.clone(), attempt.ended());
+        tokio::spawn(async move {
+            let _usage = usage;
+            let queue = queue;
+            tokio::select! {
+                biased;
+                _ = ended => {}
+                batches = opening => drop(queue.deliver(split, Some(Opened { batches, bytes, rows }))),
+            }
+        });
+        None
+    }
+
+    fn deliver(&self, split: usize, opened: Option<Opened>) -> Option<Batches> {
+        self.state.lock().opened.insert(split, opened);
+        self.changed.notify_waiters();
+        None
+    }
+}
+
+impl State {
+    fn pass(&mut self, opened: Option<&Opened>) {
+        self.passed += 1;
+        if let Some(opened) = opened {
+            self.taken += 1;
+            self.ahead_bytes -= opened.bytes;
+            self.ahead_rows -= opened.rows;
+        }
+    }
+}
+
+/// Reserves `bytes`, then reads the split up to its first batch, or until `decode_bytes` are decoded.
+async fn open(
+    scan: Arc<ParquetScan>,
+    planned: PlannedSplit,
+    bytes: u64,
+    decode_bytes: u64,
+) -> Batches {
+    let memory = match scan.program.memory.reserve(bytes).await {
+        Ok(memory) => memory,
+        Err(error) => {
+            return stream::iter([Err(external(
+                error.context("a row group is too large to read"),
+            ))])
+            .boxed();
+        }
+    };
+    let mut wanted_rows = scan.program.fetch.unwrap_or(usize::MAX);
+    let mut rest = scan.open(planned).fuse();
+    let (mut decoded, mut decoded_bytes) = (Vec::new(), 0);
+    while let Some(batch) = rest.next().await {
+        if let Ok(batch) = &batch {
+            decoded_bytes += if decode_bytes > 0 {
+                batch.get_array_memory_size() as u64
+            } else {
+                0
+            };
+            wanted_rows = wanted_rows.saturating_sub(batch.num_rows());
+        }
+        let is_enough = batch.is_err() || decoded_bytes >= decode_bytes || wanted_rows == 0;
+        decoded.push(batch);
+        if is_enough {
+            break;
+        }
+        tokio::task::coop::consume_budget().await;
+    }
+    let batches = stream::iter(decoded).chain(rest);
+    batches.inspect(move |_| _ = &memory).boxed()
+}

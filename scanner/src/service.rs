@@ -1,0 +1,64 @@
+//! The scan service, and what a query tells it.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, SchemaRef};
+use trawl_options::{ReaderOptions, StoreOptions};
+use trawl_resources::{Attempt, Budget, Share};
+
+use crate::parquet::Caches;
+use crate::storage::{Grant, IoStats, Storage};
+
+/// One a process: its clones share the I/O scheduler and the caches.
+#[derive(Clone)]
+pub struct Scanner {
+    pub(crate) storage: Storage,
+    pub(crate) caches: Arc<Caches>,
+}
+
+impl Scanner {
+    pub fn new(budget: &Budget, cache_bytes: u64) -> Self {
+        let remote_bytes = cache_bytes / 3;
+        Self {
+            storage: Storage::new(budget, remote_bytes),
+            caches: Arc::new(Caches::new(budget, cache_bytes - remote_bytes)),
+        }
+    }
+}
+
+/// What the scans of one attempt run under.
+#[derive(Clone)]
+pub struct ScanContext {
+    pub attempt: Attempt,
+    pub memory: Share,
+    pub grant: Grant,
+    /// False turns off pruning by statistics, caches and every fast path.
+    pub shortcuts: bool,
+    pub stats: Arc<IoStats>,
+}
+
+/// One mention of files in a statement.
+#[derive(Clone, Debug, Default)]
+pub struct RelationSpec {
+    pub paths: Vec<String>,
+    pub options: ReaderOptions,
+    pub store: StoreOptions,
+    /// Adds a column with each row's file.
+    pub filename: bool,
+    /// Takes the schema from every file, not just those that the query reads.
+    pub schema_from_all: bool,
+    /// Overrides the types of some columns.
+    pub types: Vec<(String, DataType)>,
+    /// Declared columns, instead of the files' own.
+    pub columns: Option<SchemaRef>,
+    pub hints: StatementHints,
+}
+
+/// What the statement's text shows before it is planned. It spares binding some round trips.
+#[derive(Clone, Debug, Default)]
+pub struct StatementHints {
+    /// The names that may be columns.
+    pub names: Arc<[String]>,
+    /// Whether a `LIMIT` may leave most files unread.
+    pub may_stop_early: bool,
+}

@@ -1,0 +1,160 @@
+//! Files on disk, S3 and HTTP: finding them, and reading exactly the version that was found.
+//!
+//! A process has one [`Storage`]. Each relation takes a [`Reader`] from it, turns its paths into
+//! [`Listing`]s, and reads byte ranges of the [`File`]s they yield. Every path passes the
+//! relation's [`Grant`], when it is listed and again when it is read.
+//!
+//! Remote requests run on a runtime of their own, so decoding never starves a socket.
+
+mod address;
+mod bucket;
+mod bucket_index;
+mod bucket_transport;
+mod byte_cache;
+mod credentials;
+mod disk;
+mod fetch;
+mod file;
+mod glob;
+mod grant;
+mod listing;
+mod network;
+mod ranges;
+mod reader;
+mod retry;
+mod roots;
+mod slots;
+mod tree;
+mod web;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use trawl_options::StoreOptions;
+use trawl_resources::{Budget, QueryId};
+
+use self::bucket::Bucket;
+use self::fetch::Fetcher;
+use self::file::StoreId;
+use self::network::Network;
+
+pub use self::file::{CacheKey, File};
+pub use self::grant::Grant;
+pub use self::listing::{FolderFilter, Listing};
+pub use self::reader::Reader;
+
+/// Idle buckets are forgotten once there are this many.
+const MOST_BUCKETS: usize = 256;
+
+/// The stores, the I/O scheduler and the byte cache of a process. Clones share them.
+#[derive(Clone)]
+pub struct Storage(Arc<Services>);
+
+struct Services {
+    network: Arc<Network>,
+    fetcher: Arc<Fetcher>,
+    buckets: Mutex<HashMap<(StoreId, Arc<str>), Arc<Bucket>>>,
+    /// Keeps the digests of secrets, which appear in keys and in serialized files, unguessable.
+    salt: [u8; 16],
+}
+
+/// On whose behalf, and with what rights, a [`Reader`] works.
+#[derive(Clone)]
+pub struct Access {
+    /// The scheduler is fair between queries.
+    pub query: QueryId,
+    pub grant: Grant,
+    pub store: StoreOptions,
+    /// When false, nothing is taken from a cache, put in one, or shared with another read.
+    pub use_caches: bool,
+    pub stats: Arc<IoStats>,
+}
+
+/// What a reader has asked of its stores.
+#[derive(Default, Debug)]
+pub struct IoStats {
+    /// Requests that find files: pages of a listing, folders read, single objects looked up.
+    pub listings: AtomicU64,
+    /// All requests, listings and retries too. On disk, a range is a request.
+    pub requests: AtomicU64,
+    pub bytes_fetched: AtomicU64,
+    /// Ranges that the byte cache held.
+    pub cache_hits: AtomicU64,
+}
+
+impl IoStats {
+    fn count_request(&self, purpose: Purpose) {
+        self.requests.fetch_add(1, Relaxed);
+        if purpose == Purpose::Find {
+            self.listings.fetch_add(1, Relaxed);
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Find,
+    Read,
+}
+
+/// The waits and bounds that tests shorten.
+#[derive(Clone, Copy)]
+struct Tuning {
+    /// A file changed more recently than this could change again without a new timestamp.
+    settle: Duration,
+    /// The longest silence on a connection.
+    stall: Duration,
+    first_backoff: Duration,
+    most_requests: usize,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            settle: Duration::from_secs(2),
+            stall: Duration::from_secs(15),
+            first_backoff: Duration::from_millis(100),
+            most_requests: 256,
+        }
+    }
+}
+
+impl Storage {
+    /// Starts no thread and opens nothing. Raises the process's soft limit on open files.
+    pub fn new(budget: &Budget, cache_bytes: u64) -> Self {
+        Self::tuned(budget, cache_bytes, Tuning::default())
+    }
+
+    fn tuned(budget: &Budget, cache_bytes: u64, tuning: Tuning) -> Self {
+        Self(Arc::new(Services {
+            network: Arc::new(Network::new(tuning)),
+            fetcher: Arc::new(Fetcher::new(budget, cache_bytes)),
+            buckets: Mutex::default(),
+            salt: rand::random(),
+        }))
+    }
+
+    pub fn reader(&self, access: Access) -> Reader {
+        Reader::new(self.clone(), access)
+    }
+
+    fn bucket(&self, store: StoreId, options: &StoreOptions, name: &Arc<str>) -> Arc<Bucket> {
+        let key = (store, name.clone());
+        let mut buckets = self.0.buckets.lock();
+        if let Some(bucket) = buckets.get(&key) {
+            return bucket.clone();
+        }
+        let _idle: Vec<_> = match buckets.len() {
+            ..MOST_BUCKETS => Vec::new(),
+            _ => (buckets.extract_if(|_, bucket| Arc::strong_count(bucket) == 1)).collect(),
+        };
+        let network = self.0.network.clone();
+        let bucket = Arc::new(Bucket::new(network, name.clone(), options.clone()));
+        buckets.insert(key, bucket.clone());
+        drop(buckets);
+        bucket
+    }
+}

@@ -1,0 +1,146 @@
+//! What all remote requests share: a runtime, connections, and the bound on requests in flight.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{self, BoxFuture};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::runtime::{self, Runtime};
+use tokio_util::task::AbortOnDropHandle;
+use trawl_resources::{Error, ErrorKind, QueryId, Result};
+
+use super::retry::{Backoff, Failure, causes};
+use super::slots::{Slot, Slots};
+use super::{IoStats, Purpose, Tuning};
+
+const MOST_THREADS: usize = 8;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Just under the time after which S3 closes an idle connection.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(18);
+/// The most that macOS accepts as a soft limit.
+const WANTED_DESCRIPTORS: u64 = 10_240;
+
+/// Whose request it is.
+#[derive(Clone)]
+pub(super) struct Caller {
+    pub query: QueryId,
+    pub stats: Arc<IoStats>,
+}
+
+pub(super) struct Network {
+    pub tuning: Tuning,
+    slots: Slots,
+    runtime: OnceLock<Result<Runtime>>,
+    /// Kept apart because loading root certificates takes longer than a request.
+    plain_client: OnceLock<Result<reqwest::Client>>,
+    tls_client: OnceLock<Result<reqwest::Client>>,
+}
+
+impl Network {
+    pub fn new(mut tuning: Tuning) -> Self {
+        // The rest is for connections being replaced, local files, spills and clients.
+        let sockets = usize::try_from(raise_descriptor_limit() / 4).unwrap_or(usize::MAX);
+        tuning.most_requests = tuning.most_requests.min(sockets).max(1);
+        Self {
+            tuning,
+            slots: Slots::new(tuning.most_requests),
+            runtime: OnceLock::new(),
+            plain_client: OnceLock::new(),
+            tls_client: OnceLock::new(),
+        }
+    }
+
+    /// Starts `work` on the I/O runtime. Dropping the returned future stops it.
+    pub fn spawn<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> BoxFuture<'static, Result<T>> {
+        match self.runtime.get_or_init(start_runtime) {
+            Ok(runtime) => AbortOnDropHandle::new(runtime.spawn(work)).map(joined).boxed(),
+            Err(error) => future::err(error.clone()).boxed(),
+        }
+    }
+
+    pub async fn slot(&self, caller: &Caller, purpose: Purpose) -> Slot {
+        self.slots.acquire(caller.query, purpose).await
+    }
+
+    pub fn backoff(&self) -> Backoff {
+        Backoff::new(self.tuning.first_backoff)
+    }
+
+    /// Tries a request that finds files until it succeeds or is given up.
+    pub async fn find<T, F>(&self, caller: &Caller, request: impl Fn() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T, Failure>>,
+    {
+        let mut backoff = self.backoff();
+        loop {
+            let slot = self.slot(caller, Purpose::Find).await;
+            let outcome = request().await;
+            drop(slot);
+            match outcome {
+                Ok(found) => return Ok(found),
+                Err(failure) => backoff.after(failure).await?,
+            }
+        }
+    }
+
+    /// A client that neither retries nor follows redirects.
+    pub fn client(&self, tls: bool) -> Result<reqwest::Client> {
+        let build = || {
+            let builder = reqwest::Client::builder()
+                .user_agent(concat!("trawl/", env!("CARGO_PKG_VERSION")))
+                .tls_built_in_root_certs(tls)
+                // Stores limit the speed of a connection, which HTTP/2 would make requests share.
+                .http1_only()
+                .redirect(reqwest::redirect::Policy::none())
+                .connect_timeout(CONNECT_TIMEOUT)
+                .read_timeout(self.tuning.stall)
+                .pool_idle_timeout(IDLE_TIMEOUT)
+                .pool_max_idle_per_host(self.tuning.most_requests);
+            builder.build().map_err(|error| {
+                let cause = causes(&error).last().map(ToString::to_string).unwrap_or_default();
+                Error::new(ErrorKind::Unavailable, format!("cannot set up HTTP: {cause}"))
+            })
+        };
+        let client = if tls { &self.tls_client } else { &self.plain_client };
+        client.get_or_init(build).clone()
+    }
+}
+
+impl Drop for Network {
+    fn drop(&mut self) {
+        // The last owner may be an async task, where waiting for threads is not allowed.
+        if let Some(Ok(runtime)) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+pub(super) fn joined<T>(outcome: Result<Result<T>, tokio::task::JoinError>) -> Result<T> {
+    outcome.unwrap_or_else(|error| match error.is_cancelled() {
+        true => Err(Error::new(ErrorKind::Cancelled, "I/O was stopped")),
+        false => Err(Error::bug(format!("an I/O task failed: {error}"))),
+    })
+}
+
+fn start_runtime() -> Result<Runtime> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let mut builder = runtime::Builder::new_multi_thread();
+    builder.worker_threads(cores.min(MOST_THREADS)).thread_name("trawl-io").enable_all();
+    builder.build().map_err(|error| {
+        Error::new(ErrorKind::Overloaded, format!("cannot start I/O threads: {error}"))
+            .with_source(error)
+    })
+}
+
+/// Returns the limit in force afterwards.
+fn raise_descriptor_limit() -> u64 {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let current = current.unwrap_or(u64::MAX);
+    let wanted = maximum.unwrap_or(u64::MAX).min(WANTED_DESCRIPTORS);
+    let raise = || setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
+    if wanted > current && raise().is_ok() { wanted } else { current }
+}
