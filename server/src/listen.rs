@@ -73,3 +73,46 @@ impl Server {
             .map_err(|error| Error::bug(format!("the server stopped: {error}")).with_source(error))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use arrow_flight::sql::client::FlightSqlServiceClient;
+    use futures::StreamExt;
+    use tonic::transport::Channel;
+    use trawl_engine::{Config, Engine, Grant, Live};
+
+    use super::*;
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_client_that_goes_away_ends_its_query() {
+        let engine = Engine::new(Config::default()).unwrap();
+        let server = Server::bind("127.0.0.1:0", Exposure::Loopback)
+            .await
+            .unwrap();
+        let channel = Channel::from_shared(format!("http://{}", server.address())).unwrap();
+        let session = engine.server_session(Grant::everything());
+        tokio::spawn(server.run(session, Token::new("token").unwrap()));
+        let mut client = FlightSqlServiceClient::new(channel.connect().await.unwrap());
+        client.set_token("token".into());
+
+        // After its first rows this query sends nothing, so no failed write can be what ends it.
+        let sql = "select n from range(9000000000000000000) t(n) where n < 100000";
+        let mut info = client.execute(sql.into(), None).await.unwrap();
+        let mut batches = client
+            .do_get(info.endpoint.remove(0).ticket.unwrap())
+            .await
+            .unwrap();
+        batches.next().await.unwrap().unwrap();
+        assert_eq!(engine.live().queries, 1);
+
+        drop((batches, client));
+        let ended = async {
+            while engine.live() != Live::default() || engine.reserved_bytes() > 0 {
+                tokio::task::yield_now().await;
+            }
+        };
+        tokio::time::timeout(Duration::from_secs(120), ended)
+            .await
+            .expect("the query still runs");
+    }
+}

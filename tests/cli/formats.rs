@@ -121,7 +121,7 @@ fn an_empty_result_has_its_header() {
 
 #[test]
 fn many_batches_keep_their_order() {
-    let sql = "select value from range(50000) order by value desc";
+    let sql = "select value from range(50000) t(value) order by value desc";
     let expected: Vec<Value> = (0..50000).rev().map(|n| json!({ "value": n })).collect();
     assert!(serde_json::from_str::<Vec<Value>>(&formatted("json", sql)).unwrap() == expected);
     assert!(formatted("table", sql).ends_with("     1\n     0\n(50000 rows)\n"));
@@ -134,5 +134,6 @@ fn a_result_that_fails_midway_does_not_look_complete() {
         .output()
         .unwrap();
     assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("'late'"));
     assert!(serde_json::from_slice::<Value>(&output.stdout).is_err());
 }

@@ -85,7 +85,7 @@ fn parquet_and_arrow_hold_types_that_any_reader_knows() {
 fn parquet_row_groups_are_bounded_by_the_memory_limit() {
     let sandbox = Sandbox::new();
     let sql = "select value, named_struct('a', value % 7, 'b', md5(cast(value as text))) as s
-        from range(200000) order by value";
+        from range(200000) t(value) order by value";
     sandbox.stdout(&["--memory-limit", "32MB", "-o", "a.parquet", sql]);
     let metadata = parquet(&sandbox, "a.parquet").metadata().clone();
     assert!(metadata.num_row_groups() > 1);

@@ -7,10 +7,9 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 /// A result that never ends, so only cancellation can end its query.
-pub const ENDLESS: &str = "select value from range(9000000000000000000)";
+pub const ENDLESS: &str = "select value from range(9000000000000000000) t(value)";
 /// A query that fails after many batches have been delivered.
-pub const FAILS_LATE: &str =
-    "select cast(case when value < 100000 then '1' else 'late' end as int) as n from range(200000)";
+pub const FAILS_LATE: &str = "select cast(case when value < 100000 then '1' else 'late' end as int) as n from range(200000) t(value)";
 
 pub struct Sandbox(TempDir);
 
