@@ -14,16 +14,22 @@ use trawl_resources::{Reservation, Share};
 /// beside them that cannot.
 const SPILL_AT_PERCENT: u64 = 55;
 
+/// For merging spilled runs. That was measured to use about twice what it reserves.
+const MERGES_PERCENT: u64 = 40;
+
 /// The rest of the share is for the scan's reads, the writer of the result, and what operators
 /// use without saying.
 const OPERATORS_PERCENT: u64 = 75;
+
+const SORTER: &str = "ExternalSorter";
+const MERGER: &str = "ExternalSorterMerge";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
     /// Spills when it is refused.
     Spills,
-    /// A sort's merge. It opens as many runs as it is granted memory for, so without a fair part
-    /// the first partition to finish would starve the others.
+    /// A sort's merge. Of spilled runs, it opens as many as it is granted memory for, so without
+    /// a fair part the first partition to finish would starve the others.
     Merges,
     /// Holds only batches whose buffers its inputs have reserved. A batch of string views counts
     /// every buffer that it points into, so charging it would count a whole sort many times.
@@ -36,7 +42,7 @@ impl Role {
     fn of(consumer: &MemoryConsumer) -> Self {
         match consumer.name() {
             _ if consumer.can_spill() => Self::Spills,
-            name if name.starts_with("ExternalSorterMerge") => Self::Merges,
+            name if name.starts_with(MERGER) => Self::Merges,
             name if name.starts_with("SortPreservingMergeExec") => Self::Borrows,
             _ => Self::Holds,
         }
@@ -46,6 +52,7 @@ impl Role {
 #[derive(Debug)]
 pub(super) struct SharePool {
     spill_at_bytes: u64,
+    merges_bytes: u64,
     limit_bytes: u64,
     /// Locked before the budget's own lock, never after it.
     state: Mutex<State>,
@@ -57,6 +64,10 @@ struct State {
     /// By role.
     bytes: [u64; 4],
     consumers: [u64; 4],
+    /// The partitions, such as `[0]`, whose sorts are not yet merging spilled runs.
+    sorting: Vec<String>,
+    /// What merges in memory hold beyond what could be reserved.
+    unreserved_bytes: u64,
 }
 
 impl SharePool {
@@ -64,11 +75,14 @@ impl SharePool {
         let percent = |percent: u64| share.limit_bytes() / 100 * percent;
         Self {
             spill_at_bytes: percent(SPILL_AT_PERCENT),
+            merges_bytes: percent(MERGES_PERCENT),
             limit_bytes: percent(OPERATORS_PERCENT),
             state: Mutex::new(State {
                 held: share.empty(),
                 bytes: [0; 4],
                 consumers: [0; 4],
+                sorting: Vec::new(),
+                unreserved_bytes: 0,
             }),
         }
     }
@@ -83,10 +97,22 @@ impl SharePool {
         let unheld_bytes = self
             .limit_bytes
             .saturating_sub(state.bytes[Role::Holds as usize]);
-        let fair_bytes =
-            self.spill_at_bytes.min(unheld_bytes) / state.consumers[role as usize].max(1);
+        let all_bytes = if role == Role::Merges {
+            self.merges_bytes
+        } else {
+            self.spill_at_bytes
+        };
+        let fair_bytes = all_bytes.min(unheld_bytes) / state.consumers[role as usize].max(1);
         free_bytes.min(fair_bytes.saturating_sub(own_bytes))
     }
+}
+
+/// The partition in a name such as `ExternalSorter[0]`.
+fn partition<'a>(consumer: &'a MemoryConsumer, operator: &str) -> Option<&'a str> {
+    consumer
+        .name()
+        .strip_prefix(operator)
+        .filter(|rest| rest.starts_with('['))
 }
 
 fn charged_role(reservation: &MemoryReservation) -> Option<Role> {
@@ -99,11 +125,21 @@ impl MemoryPool for SharePool {
     }
 
     fn register(&self, consumer: &MemoryConsumer) {
-        self.state.lock().consumers[Role::of(consumer) as usize] += 1;
+        let mut state = self.state.lock();
+        state.consumers[Role::of(consumer) as usize] += 1;
+        state
+            .sorting
+            .extend(partition(consumer, SORTER).map(str::to_owned));
     }
 
     fn unregister(&self, consumer: &MemoryConsumer) {
-        self.state.lock().consumers[Role::of(consumer) as usize] -= 1;
+        let mut state = self.state.lock();
+        state.consumers[Role::of(consumer) as usize] -= 1;
+        if let Some(partition) = partition(consumer, SORTER)
+            && let Some(index) = state.sorting.iter().position(|p| p == partition)
+        {
+            state.sorting.swap_remove(index);
+        }
     }
 
     fn grow(&self, reservation: &MemoryReservation, bytes: usize) {
@@ -117,8 +153,14 @@ impl MemoryPool for SharePool {
     fn shrink(&self, reservation: &MemoryReservation, bytes: usize) {
         if let Some(role) = charged_role(reservation) {
             let mut state = self.state.lock();
-            state.held.shrink(bytes as u64);
-            state.bytes[role as usize] -= bytes as u64;
+            let mut bytes = bytes as u64;
+            if role == Role::Merges {
+                let unreserved = bytes.min(state.unreserved_bytes);
+                state.unreserved_bytes -= unreserved;
+                bytes -= unreserved;
+            }
+            state.held.shrink(bytes);
+            state.bytes[role as usize] -= bytes;
         }
     }
 
@@ -131,7 +173,18 @@ impl MemoryPool for SharePool {
             DataFusionError::ResourcesExhausted(format!("{reason} (in {operator})"))
         };
         let mut state = self.state.lock();
-        if bytes as u64 > self.room_bytes(&state, role, reservation.size() as u64) {
+        let has_room = bytes as u64 <= self.room_bytes(&state, role, reservation.size() as u64);
+        // A merge in memory is how a sort spills: refusing it would fail the query, and free nothing.
+        // It is small beside what the sort held, unless the rows are mostly key.
+        let merge = partition(reservation.consumer(), MERGER);
+        if merge.is_some_and(|merge| state.sorting.iter().any(|sort| sort == merge)) {
+            match has_room && state.held.try_grow(bytes as u64).is_ok() {
+                true => state.bytes[role as usize] += bytes as u64,
+                false => state.unreserved_bytes += bytes as u64,
+            }
+            return Ok(());
+        }
+        if !has_room {
             return Err(refuse(&format_args!(
                 "out of memory: the query's operators need more than the {} that they may use; \
                  raise --memory-limit",

@@ -63,14 +63,27 @@ pub(super) fn analysis(
     let mut lines = lines(&metrics);
     lines.push(format!(
         "Total: rows={rows}, elapsed={elapsed:.2?}, requests={}, listings={}, bytes_fetched={}, \
-         cache_hits={}, peak_reserved_bytes={}",
+         cache_hits={}, peak_reserved_bytes={}, spilled_bytes={}",
         stats.requests.load(Relaxed),
         stats.listings.load(Relaxed),
         stats.bytes_fetched.load(Relaxed),
         stats.cache_hits.load(Relaxed),
         memory.peak_bytes(),
+        spilled_bytes(plan),
     ));
     table([("plan", lines)])
+}
+
+fn spilled_bytes(plan: &dyn ExecutionPlan) -> usize {
+    let own = plan
+        .metrics()
+        .and_then(|metrics| metrics.spilled_bytes())
+        .unwrap_or(0);
+    own + plan
+        .children()
+        .into_iter()
+        .map(|child| spilled_bytes(child.as_ref()))
+        .sum::<usize>()
 }
 
 fn lines(plan: &DisplayableExecutionPlan) -> Vec<String> {

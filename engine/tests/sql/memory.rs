@@ -39,6 +39,21 @@ async fn a_sort_larger_than_memory_spills() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_sort_of_rows_that_are_all_key_spills() {
+    let sql = "select (range % 251)::smallint as a, (range % 241)::smallint as b from range(2500000) order by a, b";
+    let lake = Lake::with_config(Config {
+        memory_limit: Some(ByteSize(16 << 20)),
+        ..Config::default()
+    });
+    let plan = lake.rows(&format!("explain analyze {sql}")).await;
+    let total = plan.last().unwrap();
+    assert!(
+        total.starts_with("Total: rows=2500000,") && !total.ends_with("spilled_bytes=0"),
+        "{total}"
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn an_aggregation_larger_than_memory_spills() {
     let sql = format!(
         "select count(*), sum(total) from (select s, sum(k) as total from {WIDE} group by s)"
