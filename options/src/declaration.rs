@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use crate::{ByteSize, Level, OptionError, declarations, nearest};
+use crate::{ByteSize, Level, OptionError, declarations, nearest, shown_key};
 
 /// Asked once: on Linux the answer costs several reads of cgroup files.
 pub(crate) static CORES: LazyLock<u64> =
@@ -34,6 +34,7 @@ pub(crate) enum Domain {
     Choice(&'static [&'static str]),
     HttpUrl,
     Text,
+    Secret,
 }
 
 impl Declaration {
@@ -53,7 +54,7 @@ impl Declaration {
             }
             Domain::Choice(choices) => choices.join(", "),
             Domain::HttpUrl => "an http:// or https:// URL".into(),
-            Domain::Text => "non-empty text".into(),
+            Domain::Text | Domain::Secret => "non-empty text".into(),
         }
     }
 
@@ -65,6 +66,10 @@ impl Declaration {
 
     pub(crate) fn has_key(&self, key: &str) -> bool {
         self.key.eq_ignore_ascii_case(key)
+    }
+
+    pub(crate) fn is_secret(&self) -> bool {
+        matches!(self.domain, Domain::Secret)
     }
 
     /// Finds `key` in `group`, or says what the user may have meant.
@@ -85,6 +90,7 @@ impl Declaration {
             Some(meant) => format!("did you mean '{}' ({})?", meant.key, meant.allowed()),
             None => format!("known keys: {}", keys().collect::<Vec<_>>().join(", ")),
         };
+        let key = shown_key(key);
         OptionError(format!("unknown option '{key}'; {hint}"))
     }
 

@@ -5,6 +5,7 @@
 //! - [`ReaderOverrides`] holds what one [`Level`] sets, and [`ReaderOptions::resolve`] combines
 //!   the levels for one relation.
 //! - [`StoreOptions`] says how to reach an object store, and [`Settings`] holds what `SET` changes.
+//! - [`shown_value`] and [`redact_url`] decide what may be printed.
 //!
 //! Keys ignore case. An [`OptionError`] never quotes a value, since a secret can be typed under
 //! any key.
@@ -25,7 +26,9 @@ mod level;
 mod nearest;
 mod reader;
 mod redact;
+mod refusal;
 mod settings;
+mod shown;
 mod size;
 mod store;
 mod table;
@@ -37,6 +40,7 @@ pub use nearest::nearest;
 pub use reader::{ReaderOptions, ReaderOverrides};
 pub use redact::redact_url;
 pub use settings::Settings;
+pub use shown::{HIDDEN, shown_key, shown_value};
 pub use size::ByteSize;
 pub use store::{CredentialSource, StoreOptions};
 pub use table::declarations;

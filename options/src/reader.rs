@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::declaration::{CORES, Domain};
 use crate::table::{READER, ReaderKey};
-use crate::{Level, OptionError};
+use crate::{Level, OptionError, refusal, shown_key};
 
 const COUNT: usize = ReaderKey::ALL.len();
 
@@ -40,10 +40,29 @@ impl ReaderOverrides {
     /// Fails, changing nothing, on an unknown key, a key that this level may not set, or a value
     /// out of range.
     pub fn set(&mut self, key: &str, value: &str) -> Result<(), OptionError> {
-        let key = ReaderKey::find(key)?;
-        key.declaration().check_level(self.level)?;
+        let key = self.find(key)?;
         self.values[key as usize] = Some(key.declaration().parse_number(value)?);
         Ok(())
+    }
+
+    /// Fails as [`set`](Self::set) would for this key, for when the value is not known yet.
+    pub fn check_key(&self, key: &str) -> Result<(), OptionError> {
+        self.find(key).map(drop)
+    }
+
+    fn find(&self, key: &str) -> Result<ReaderKey, OptionError> {
+        let level = self.level;
+        let found = ReaderKey::find(key).map_err(|unknown| match refusal::reason(key) {
+            Some(reason) if matches!(level, Level::Table | Level::Catalog) => {
+                let key = shown_key(key);
+                OptionError(format!(
+                    "'{key}' cannot be set at the {level} level: {reason}"
+                ))
+            }
+            _ => unknown,
+        })?;
+        found.declaration().check_level(level)?;
+        Ok(found)
     }
 }
 

@@ -87,6 +87,24 @@ impl StoreOptions {
         Ok(())
     }
 
+    /// These options, completed from `base`.
+    ///
+    /// Credentials are taken whole or not at all, and nothing is taken when these options name
+    /// another endpoint, so one store's credentials are never sent to another.
+    #[must_use]
+    pub fn over(self, base: &Self) -> Self {
+        if self.endpoint.is_some() && self.endpoint != base.endpoint {
+            return self;
+        }
+        let place = [StoreKey::Endpoint, StoreKey::Region].map(|key| key.declaration().key);
+        let has_credentials = self.keys_set().any(|key| !place.contains(&key));
+        Self {
+            endpoint: base.endpoint.clone(),
+            region: self.region.clone().or_else(|| base.region.clone()),
+            ..if has_credentials { self } else { base.clone() }
+        }
+    }
+
     /// Whether no option is set.
     pub fn is_empty(&self) -> bool {
         self.keys_set().next().is_none()

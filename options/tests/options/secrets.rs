@@ -1,6 +1,7 @@
 use secrecy::ExposeSecret;
 use trawl_options::{
     CredentialSource, Level, ReaderOverrides, Settings, StoreOptions, declarations, redact_url,
+    shown_key, shown_value,
 };
 
 #[test]
@@ -131,4 +132,61 @@ fn paths_and_globs_are_unchanged() {
     ] {
         assert_eq!(redact_url(text), text);
     }
+}
+
+#[test]
+fn only_values_of_keys_known_to_be_safe_are_shown() {
+    for (key, value, expected) in [
+        ("READ.batch-size", "64", "64"),
+        ("s3.region", "eu-west-1", "eu-west-1"),
+        ("s3.endpoint", "http://a:b@host?c", "http://***@host?***"),
+        ("s3.access-key", "hunter2", "***"),
+        ("S3.Secret-Key", "hunter2", "***"),
+        ("s3.session-token", "hunter2", "***"),
+        ("s3.secrte-key", "hunter2", "***"),
+    ] {
+        assert_eq!(shown_value(key, value), expected, "{key}");
+    }
+}
+
+#[test]
+fn a_secret_in_a_keys_place_is_not_quoted() {
+    for secret in ["hunter2", "wJalrXUtnFEMI/K7MDENG", "AKIAIOSFODNNEXAMPLEX"] {
+        let error = StoreOptions::default().set(secret, "x").unwrap_err();
+        assert!(error.to_string().starts_with("unknown option '***'"));
+    }
+    assert_eq!(shown_key("fs.s3a.Secret_Key"), "fs.s3a.Secret_Key");
+}
+
+#[test]
+fn credentials_are_inherited_whole_and_only_for_the_same_endpoint() {
+    let options = |pairs: &[(&str, &str)]| {
+        let mut options = StoreOptions::default();
+        for (key, value) in pairs {
+            options.set(key, value).unwrap();
+        }
+        options
+    };
+    let base = options(&[
+        ("s3.endpoint", "http://one"),
+        ("s3.region", "north"),
+        ("s3.access-key", "a"),
+        ("s3.session-token", "t"),
+    ]);
+
+    let moved = options(&[("s3.region", "south")]).over(&base);
+    assert_eq!(moved.region.as_deref(), Some("south"));
+    assert_eq!(moved.endpoint, base.endpoint);
+    assert_eq!(moved.session_token.unwrap().expose_secret(), "t");
+
+    let own_keys = options(&[("s3.access-key", "b")]).over(&base);
+    assert_eq!(own_keys.access_key.unwrap().expose_secret(), "b");
+    assert!(own_keys.session_token.is_none());
+    assert_eq!(own_keys.region, base.region);
+
+    let elsewhere = options(&[("s3.endpoint", "http://two")]).over(&base);
+    assert_eq!(
+        format!("{elsewhere:?}"),
+        "StoreOptions { s3.endpoint: *** }"
+    );
 }
