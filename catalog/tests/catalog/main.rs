@@ -1,0 +1,10 @@
+mod alter;
+mod child;
+mod failures;
+mod lake;
+mod names;
+mod properties;
+mod secrets;
+mod store;
+mod tables;
+mod users;
