@@ -24,6 +24,8 @@ mod run;
 mod schema;
 mod service;
 pub mod storage;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;
 
 pub use bind::{Bound, Planner};
 pub use descriptor::{ProjectedField, Projection, ScanDescriptor, Split};

@@ -14,7 +14,11 @@ pub(super) enum Address {
     /// Relative or absolute, with `~` expanded.
     Disk(String),
     /// `base` is the path up to the key, as the user spelt it.
-    Bucket { base: String, bucket: Arc<str>, key: String },
+    Bucket {
+        base: String,
+        bucket: Arc<str>,
+        key: String,
+    },
     Web(Url),
 }
 
@@ -25,10 +29,14 @@ impl Address {
             return Err(Error::invalid("a path cannot be empty"));
         }
         if path.len() > MOST_PATH_BYTES {
-            return Err(Error::invalid(format!("a path has at most {MOST_PATH_BYTES} bytes")));
+            return Err(Error::invalid(format!(
+                "a path has at most {MOST_PATH_BYTES} bytes"
+            )));
         }
         let is_scheme = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || c == '+');
-        let Some((scheme, rest)) = path.split_once("://").filter(|(scheme, _)| is_scheme(scheme))
+        let Some((scheme, rest)) = path
+            .split_once("://")
+            .filter(|(scheme, _)| is_scheme(scheme))
         else {
             return expand_home(path).map(Self::Disk);
         };
@@ -60,10 +68,14 @@ fn expand_home(path: &str) -> Result<String> {
 fn file_url(rest: &str) -> Result<String> {
     let path = rest.strip_prefix("localhost").unwrap_or(rest);
     if !path.starts_with('/') {
-        return Err(Error::invalid("a file:// URL needs an absolute path, as in file:///data/"));
+        return Err(Error::invalid(
+            "a file:// URL needs an absolute path, as in file:///data/",
+        ));
     }
     let path = percent_decode_str(path).decode_utf8();
-    Ok(path.map_err(|_| Error::invalid("a file:// URL must decode to UTF-8"))?.into_owned())
+    Ok(path
+        .map_err(|_| Error::invalid("a file:// URL must decode to UTF-8"))?
+        .into_owned())
 }
 
 /// The key is taken as written, with no percent-decoding, as S3's own tools take it.
@@ -92,7 +104,9 @@ pub(super) fn check_bucket(name: &str) -> Result<()> {
 /// A server or proxy may resolve `..` in a key, which would lead out of a granted prefix.
 pub(super) fn check_key(key: &str) -> Result<()> {
     if key.len() > MOST_KEY_BYTES {
-        return Err(Error::invalid(format!("an S3 key has at most {MOST_KEY_BYTES} bytes")));
+        return Err(Error::invalid(format!(
+            "an S3 key has at most {MOST_KEY_BYTES} bytes"
+        )));
     }
     let is_odd = |part: &str| matches!(part, "" | "." | "..") || part.contains(char::is_control);
     if key.split_terminator('/').any(is_odd) {

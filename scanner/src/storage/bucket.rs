@@ -40,6 +40,7 @@ pub(super) struct Bucket {
 /// A client for one region and one set of credentials.
 struct Session {
     client: AmazonS3,
+    endpoint: String,
     site: Site,
     credentials: Arc<Credentials>,
     renew_at: Option<SystemTime>,
@@ -70,13 +71,22 @@ pub(super) struct Page {
 impl From<&ObjectMeta> for Listed {
     fn from(meta: &ObjectMeta) -> Self {
         let modified = Some(meta.last_modified.timestamp()).filter(|&seconds| seconds != 0);
-        Self { size: meta.size, version: Version::new(meta.e_tag.clone(), modified) }
+        Self {
+            size: meta.size,
+            version: Version::new(meta.e_tag.clone(), modified),
+        }
     }
 }
 
 impl Bucket {
     pub fn new(network: Arc<Network>, name: Arc<str>, options: StoreOptions) -> Self {
-        Self { network, name, options, page_ends: Mutex::default(), session: Default::default() }
+        Self {
+            network,
+            name,
+            options,
+            page_ends: Mutex::default(),
+            session: Default::default(),
+        }
     }
 
     /// One try.
@@ -89,10 +99,14 @@ impl Bucket {
     ) -> Result<Reply, Failure> {
         let path = &object_path(key)?;
         let get = |client: AmazonS3| async move {
-            let options = GetOptions::new().with_range(Some(range.clone())).with_if_match(etag);
+            let options = GetOptions::new()
+                .with_range(Some(range.clone()))
+                .with_if_match(etag);
             client.get_opts(path, options).await
         };
-        let reply = self.send(stats, Purpose::Read, &[404, 412, 416], get).await?;
+        let reply = self
+            .send(stats, Purpose::Read, &[404, 412, 416], get)
+            .await?;
         let reply = reply.ok_or_else(changed)?;
         Ok(Reply {
             start: reply.range.start,
@@ -123,8 +137,9 @@ impl Bucket {
         };
         loop {
             let (prefix, asked) = (Some(&*request.prefix).filter(|p| !p.is_empty()), &options);
-            let list =
-                |client: AmazonS3| async move { client.list_paginated(prefix, asked.clone()).await };
+            let list = |client: AmazonS3| async move {
+                client.list_paginated(prefix, asked.clone()).await
+            };
             let send = || self.send(&caller.stats, Purpose::Find, &[], list);
             let Some(reply) = self.network.find(caller, send).await? else {
                 return Ok(Page::default());
@@ -135,7 +150,9 @@ impl Bucket {
                 return Ok(page);
             }
             // A page can be empty where many objects were deleted.
-            if token == options.page_token || token.as_ref().is_some_and(|t| t.len() > MOST_TOKEN_BYTES) {
+            if token == options.page_token
+                || token.as_ref().is_some_and(|t| t.len() > MOST_TOKEN_BYTES)
+            {
                 return Err(Error::bad_data("the store's listing does not advance"));
             }
             options.page_token = token;
@@ -162,9 +179,16 @@ impl Bucket {
                 Ok(reply) => return Ok(Some(reply)),
                 Err(error) => error,
             };
-            let Some(refusal) = causes(&error).find_map(|e| e.downcast_ref::<Refusal>()).cloned()
+            let Some(refusal) = causes(&error)
+                .find_map(|e| e.downcast_ref::<Refusal>())
+                .cloned()
             else {
-                return Err(failure(&error));
+                return Err(match failure(&error) {
+                    Failure::Unanswered(why) => {
+                        Failure::Unanswered(format!("{}: {why}", session.endpoint))
+                    }
+                    other => other,
+                });
             };
             if absent.contains(&refusal.status.as_u16()) {
                 return Ok(None);
@@ -212,27 +236,39 @@ impl Bucket {
     /// Looks for credentials again, unless another request has since `rejected` was made.
     async fn renew(&self, rejected: &Session) -> Result<Arc<Session>> {
         let mut current = self.session.lock().await;
-        let is_newer = |other: &&Arc<Session>| !Arc::ptr_eq(&other.credentials, &rejected.credentials);
+        let is_newer =
+            |other: &&Arc<Session>| !Arc::ptr_eq(&other.credentials, &rejected.credentials);
         if let Some(newer) = current.as_ref().filter(is_newer) {
             return Ok(newer.clone());
         }
         let credentials = Credentials::find(&self.options, &rejected.site.region).await?;
-        Ok(current.insert(self.connect(rejected.site.clone(), Arc::new(credentials))?).clone())
+        Ok(current
+            .insert(self.connect(rejected.site.clone(), Arc::new(credentials))?)
+            .clone())
     }
 
     async fn move_to(&self, old: &Session, region: String) -> Result<Arc<Session>> {
-        let site = Site { region, ..old.site.clone() };
+        let site = Site {
+            region,
+            ..old.site.clone()
+        };
         let session = self.connect(site, old.credentials.clone())?;
         Ok(self.session.lock().await.insert(session).clone())
     }
 
     fn connect(&self, site: Site, credentials: Arc<Credentials>) -> Result<Arc<Session>> {
-        let tls = site.endpoint.as_ref().is_none_or(|url| url.scheme() == "https");
+        let tls = site
+            .endpoint
+            .as_ref()
+            .is_none_or(|url| url.scheme() == "https");
         let builder = AmazonS3Builder::new()
             .with_bucket_name(&*self.name)
             .with_region(&site.region)
             .with_http_connector(Transport(self.network.client(tls)?))
-            .with_retry(RetryConfig { max_retries: 0, ..Default::default() });
+            .with_retry(RetryConfig {
+                max_retries: 0,
+                ..Default::default()
+            });
         // Keys are set even when unsigned: without any, the builder would ask instance metadata.
         let keys = credentials.keys.as_ref();
         let mut builder = builder
@@ -242,29 +278,42 @@ impl Bucket {
         if let Some(token) = keys.and_then(|keys| keys.token.as_ref()) {
             builder = builder.with_token(token);
         }
-        let builder = match &site.endpoint {
-            Some(endpoint) => builder.with_endpoint(endpoint.as_str()),
-            None => {
-                let (endpoint, names_bucket) = aws_endpoint(&self.name, &site.region);
-                builder.with_endpoint(endpoint).with_virtual_hosted_style_request(names_bucket)
-            }
+        let (endpoint, names_bucket) = match &site.endpoint {
+            Some(url) => (url.to_string(), false),
+            None => aws_endpoint(&self.name, &site.region),
         };
+        let builder = builder
+            .with_endpoint(&endpoint)
+            .with_virtual_hosted_style_request(names_bucket);
         let unusable = |error| Error::invalid(format!("cannot set up S3: {error}"));
         let renew_at = credentials.expires.map(|expires| {
-            let left = expires.duration_since(SystemTime::now()).unwrap_or_default();
+            let left = expires
+                .duration_since(SystemTime::now())
+                .unwrap_or_default();
             expires - RENEW_AHEAD.min(left / 2)
         });
         let client = builder.build().map_err(unusable)?;
-        Ok(Arc::new(Session { client, site, credentials, renew_at }))
+        Ok(Arc::new(Session {
+            client,
+            endpoint,
+            site,
+            credentials,
+            renew_at,
+        }))
     }
 }
 
 /// The endpoint, and whether it names the bucket, as it can if the name fits AWS's certificate.
 fn aws_endpoint(bucket: &str, region: &str) -> (String, bool) {
-    let domain = if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
+    let domain = if region.starts_with("cn-") {
+        "amazonaws.com.cn"
+    } else {
+        "amazonaws.com"
+    };
     let in_label = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     let host_style = format!("https://{bucket}.s3.{region}.{domain}");
-    match bucket.len() <= 63 && bucket.chars().all(in_label) && url::Url::parse(&host_style).is_ok() {
+    match bucket.len() <= 63 && bucket.chars().all(in_label) && url::Url::parse(&host_style).is_ok()
+    {
         true => (host_style, true),
         false => (format!("https://s3.{region}.{domain}"), false),
     }
@@ -272,13 +321,24 @@ fn aws_endpoint(bucket: &str, region: &str) -> (String, bool) {
 
 impl Page {
     /// The next page is asked for by key, so a store that lists out of order would lose files.
-    fn new(request: &PageRequest, reply: object_store::ListResult, truncated: bool) -> Result<Self> {
+    fn new(
+        request: &PageRequest,
+        reply: object_store::ListResult,
+        truncated: bool,
+    ) -> Result<Self> {
         let objects = reply.objects.iter().map(|meta| {
             let key = meta.location.as_ref();
-            (key.strip_suffix(MARKER_SUFFIX).unwrap_or(key).to_owned(), Listed::from(meta))
+            (
+                key.strip_suffix(MARKER_SUFFIX).unwrap_or(key).to_owned(),
+                Listed::from(meta),
+            )
         });
         let mut objects: Vec<_> = objects.collect();
-        let mut folders: Vec<_> = reply.common_prefixes.iter().map(|p| format!("{p}/")).collect();
+        let mut folders: Vec<_> = reply
+            .common_prefixes
+            .iter()
+            .map(|p| format!("{p}/"))
+            .collect();
         let after = request.after.as_deref().unwrap_or_default();
         // Stores differ on whether they repeat the folder that `after` lies in.
         folders.retain(|folder| !after.starts_with(folder));
@@ -287,11 +347,17 @@ impl Page {
         };
         let in_order = objects.is_sorted_by_key(|(key, _)| key) && folders.is_sorted();
         if !objects.iter().map(|(key, _)| key).chain(&folders).all(fits) || truncated && !in_order {
-            return Err(Error::bad_data("the store did not list the keys asked for, in order"));
+            return Err(Error::bad_data(
+                "the store did not list the keys asked for, in order",
+            ));
         }
         objects.sort_by(|(a, _), (b, _)| a.cmp(b));
         folders.sort();
-        Ok(Self { objects, folders, truncated })
+        Ok(Self {
+            objects,
+            folders,
+            truncated,
+        })
     }
 }
 
@@ -322,7 +388,10 @@ fn failure(error: &object_store::Error) -> Failure {
     }
     let cause = match error {
         object_store::Error::InvalidPath { source } => source.to_string(),
-        _ => causes(error).last().map(ToString::to_string).unwrap_or_default(),
+        _ => causes(error)
+            .last()
+            .map(ToString::to_string)
+            .unwrap_or_default(),
     };
     Error::bad_data(format!("cannot use the store's reply: {cause}")).into()
 }

@@ -73,34 +73,56 @@ fn depth(folder: &str) -> usize {
 }
 
 fn flat(prefix: &str, after: Option<&str>) -> PageRequest {
-    PageRequest { prefix: prefix.to_owned(), after: after.map(str::to_owned), one_level: false }
+    PageRequest {
+        prefix: prefix.to_owned(),
+        after: after.map(str::to_owned),
+        one_level: false,
+    }
 }
 
 impl Cursor {
     pub fn of(folder: String) -> Self {
-        Self { prefix: folder.clone(), folder, after: None }
+        Self {
+            prefix: folder.clone(),
+            folder,
+            after: None,
+        }
     }
 
     fn one_level(&self) -> PageRequest {
-        PageRequest { one_level: true, ..flat(&self.prefix, self.after.as_deref()) }
+        PageRequest {
+            one_level: true,
+            ..flat(&self.prefix, self.after.as_deref())
+        }
     }
 
     fn entries(&self, objects: Vec<(String, Listed)>, folders: Vec<String>, more: bool) -> Entries {
         let last_object = objects.last().map(|(key, _)| key.clone());
         let after = last_object.max(folders.last().map(|folder| end_of(folder)));
-        Entries { objects, folders, rest: more.then(|| Self { after, ..self.clone() }) }
+        Entries {
+            objects,
+            folders,
+            rest: more.then(|| Self {
+                after,
+                ..self.clone()
+            }),
+        }
     }
 }
 
 impl Known {
     /// The last key up to which all that follows `from` is known.
     fn reach(&self, from: &str) -> Option<&str> {
-        let (_, through) = self.covered.range::<str, _>((Unbounded, Included(from))).next_back()?;
+        let (_, through) = self
+            .covered
+            .range::<str, _>((Unbounded, Included(from)))
+            .next_back()?;
         Some(through.as_str()).filter(|&through| through > from)
     }
 
     fn covers(&self, prefix: &str) -> bool {
-        self.reach(prefix).is_some_and(|through| *through >= *end_of(prefix))
+        self.reach(prefix)
+            .is_some_and(|through| *through >= *end_of(prefix))
     }
 
     /// The first reply about a key stands, so that every walk sees the same version.
@@ -201,11 +223,24 @@ impl BucketIndex {
         let _started = self.start(&first);
         let remembered = self.bucket.page_ends.lock().get(&root.prefix).cloned();
         let remembered = remembered.filter(|_| self.remembers).unwrap_or_default();
-        remembered.iter().for_each(|after| self.start_ahead(flat(&root.prefix, Some(after))));
+        remembered
+            .iter()
+            .for_each(|after| self.start_ahead(flat(&root.prefix, Some(after))));
         let page = self.page(&first).await?;
-        let entries = self.known.lock().recall(root).filter(|_| remembered.is_empty());
-        if let Some(Entries { folders, rest: Some(rest), .. }) = entries {
-            let entered = folders.iter().filter(|key| enters(&key[root.folder.len()..key.len() - 1]));
+        let entries = self
+            .known
+            .lock()
+            .recall(root)
+            .filter(|_| remembered.is_empty());
+        if let Some(Entries {
+            folders,
+            rest: Some(rest),
+            ..
+        }) = entries
+        {
+            let entered = folders
+                .iter()
+                .filter(|key| enters(&key[root.folder.len()..key.len() - 1]));
             if let (2.., Some((last, _))) = (entered.count(), page.objects.last()) {
                 self.start_ahead(flat(&root.prefix, Some(last)));
             }
@@ -223,15 +258,21 @@ impl BucketIndex {
 
     /// `shared` is a page from [`Self::share_pages`] that should hold the folder.
     pub async fn entries(&self, cursor: &Cursor, shared: Option<PageRequest>) -> Result<Entries> {
+        if let Some(shared) = shared.filter(|_| !self.known.lock().covers(&cursor.prefix)) {
+            self.page(&shared).await?;
+        }
         let (ahead, is_large) = {
             let known = self.known.lock();
             if let Some(entries) = known.recall(cursor) {
                 return Ok(entries);
             }
-            (known.ahead.clone(), known.folders_a_page.get(&depth(&cursor.folder)) == Some(&1))
+            (
+                known.ahead.clone(),
+                known.folders_a_page.get(&depth(&cursor.folder)) == Some(&1),
+            )
         };
         let own = (cursor.after.is_none() && !is_large).then(|| flat(&cursor.prefix, None));
-        for request in ahead.into_iter().chain(shared).chain(own) {
+        for request in ahead.into_iter().chain(own) {
             self.page(&request).await?;
             if let Some(entries) = self.known.lock().recall(cursor) {
                 return Ok(entries);
@@ -255,7 +296,8 @@ impl BucketIndex {
             let run;
             (run, rest) = rest.split_at(rest.partition_point(|&at| at < first + reach.max(1)));
             if run.len() > 1 {
-                run.iter().for_each(|&at| pages[at] = Some(flat(parent, Some(folders[first].0))));
+                run.iter()
+                    .for_each(|&at| pages[at] = Some(flat(parent, Some(folders[first].0))));
             }
         }
         pages
@@ -273,7 +315,8 @@ impl BucketIndex {
     fn start(&self, request: &PageRequest) -> PendingPage {
         let mut pages = self.pages.lock();
         let page = pages.entry(request.clone()).or_insert_with(|| {
-            let (bucket, caller, request) = (self.bucket.clone(), self.caller.clone(), request.clone());
+            let (bucket, caller, request) =
+                (self.bucket.clone(), self.caller.clone(), request.clone());
             let list = async move { bucket.page(&caller, &request).await.map(Arc::new) };
             self.bucket.network.spawn(list).shared()
         });
@@ -296,9 +339,16 @@ impl Drop for BucketIndex {
         if !self.remembers || !(*self.walked_whole.get_mut() || known.covers(prefix)) {
             return;
         }
-        let keys = known.objects.range::<String, _>(prefix..).map(|(key, _)| key);
+        let keys = known
+            .objects
+            .range::<String, _>(prefix..)
+            .map(|(key, _)| key);
         let keys: Vec<_> = keys.take_while(|key| key.starts_with(prefix)).collect();
-        let page_keys = if known.page_keys == 0 { keys.len().max(1) } else { known.page_keys };
+        let page_keys = if known.page_keys == 0 {
+            keys.len().max(1)
+        } else {
+            known.page_keys
+        };
         let pages = keys.len().div_ceil(page_keys);
         let mut page_ends = self.bucket.page_ends.lock();
         if !(2..=MOST_REMEMBERED_PAGES).contains(&pages) {

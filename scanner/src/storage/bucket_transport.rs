@@ -56,7 +56,9 @@ impl HttpService for Transport {
                 let error = std::io::Error::other("the reply is not an S3 listing");
                 return Err(HttpError::new(HttpErrorKind::Decode, error));
             }
-            body = page.replace("/</Key>", &format!("/{MARKER_SUFFIX}</Key>")).into();
+            body = page
+                .replace("/</Key>", &format!("/{MARKER_SUFFIX}</Key>"))
+                .into();
         }
         // A header that is not ASCII, such as a user's metadata, would fail the whole request.
         let needed = [CONTENT_LENGTH, CONTENT_RANGE, ETAG, LAST_MODIFIED].into_iter();
@@ -83,7 +85,9 @@ impl Refusal {
             let (_, rest) = body.split_once(&format!("<{name}>"))?;
             Some(rest.split_once('<')?.0.replace(char::is_control, " "))
         };
-        let region = headers.get("x-amz-bucket-region").and_then(|value| value.to_str().ok());
+        let region = headers
+            .get("x-amz-bucket-region")
+            .and_then(|value| value.to_str().ok());
         Self {
             status,
             code: element("Code").unwrap_or_default(),
@@ -108,7 +112,10 @@ impl Refusal {
             (code, "") => format!(" ({code})"),
             (code, message) => format!(" ({code}: {message})"),
         };
-        format!("{self}{}", scrub(&details)).chars().take(MOST_MESSAGE_CHARS).collect()
+        format!("{self}{}", scrub(&details))
+            .chars()
+            .take(MOST_MESSAGE_CHARS)
+            .collect()
     }
 }
 

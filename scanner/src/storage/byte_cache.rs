@@ -62,7 +62,10 @@ impl Extents {
 
     /// Returns the extents that the new one replaces, or `None` if it adds nothing.
     fn insert(&mut self, key: &CacheKey, start: u64, bytes: &Bytes) -> Option<Vec<(u64, Bytes)>> {
-        let (file, new) = (self.files.entry(key.clone()).or_default(), extent(start, bytes));
+        let (file, new) = (
+            self.files.entry(key.clone()).or_default(),
+            extent(start, bytes),
+        );
         let before = file.range(..=start).next_back();
         if before.is_some_and(|(&start, bytes)| extent(start, bytes).end >= new.end) {
             return None;
@@ -79,7 +82,8 @@ impl Extents {
 
     fn remove(&mut self, (key, range): &ExtentKey) -> Option<Bytes> {
         let file = self.files.get_mut(key)?;
-        file.get(&range.start).filter(|bytes| extent(range.start, bytes) == *range)?;
+        file.get(&range.start)
+            .filter(|bytes| extent(range.start, bytes) == *range)?;
         let removed = file.remove(&range.start);
         if file.is_empty() {
             self.files.remove(key);
@@ -103,7 +107,12 @@ impl ByteCache {
                 }
             })
             .build();
-        let cache = Arc::new(Self { budget: budget.clone(), capacity_bytes, recency, extents });
+        let cache = Arc::new(Self {
+            budget: budget.clone(),
+            capacity_bytes,
+            recency,
+            extents,
+        });
         budget.add_cache(Arc::<Self>::downgrade(&cache));
         cache
     }
@@ -136,9 +145,12 @@ impl ByteCache {
         if !fits || !self.budget.room_for_cache(weight(&new)) {
             return;
         }
-        let Some(replaced) = self.extents.lock().insert(key, start, bytes) else { return };
+        let Some(replaced) = self.extents.lock().insert(key, start, bytes) else {
+            return;
+        };
         for (start, bytes) in replaced {
-            self.recency.invalidate(&(key.clone(), extent(start, &bytes)));
+            self.recency
+                .invalidate(&(key.clone(), extent(start, &bytes)));
         }
         self.recency.insert((key.clone(), new), ());
         if self.used_bytes() > self.capacity_bytes {

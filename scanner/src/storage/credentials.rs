@@ -44,7 +44,9 @@ fn variable(name: &str) -> Option<String> {
 }
 
 fn first_of(option: &Option<String>, variables: &[&str]) -> Option<String> {
-    option.clone().or_else(|| variables.iter().find_map(|name| variable(name)))
+    option
+        .clone()
+        .or_else(|| variables.iter().find_map(|name| variable(name)))
 }
 
 fn named_profile(options: &StoreOptions) -> Option<String> {
@@ -60,7 +62,10 @@ async fn load_profile(options: &StoreOptions) -> Result<Option<Profile>> {
 }
 
 fn tell(error: &(dyn std::error::Error + 'static)) -> String {
-    causes(error).map(ToString::to_string).collect::<Vec<_>>().join(": ")
+    causes(error)
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(": ")
 }
 
 pub(super) fn is_region(name: &str) -> bool {
@@ -70,7 +75,10 @@ pub(super) fn is_region(name: &str) -> bool {
 
 impl Site {
     pub async fn find(options: &StoreOptions) -> Result<Self> {
-        let mut endpoint = first_of(&options.endpoint, &["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"]);
+        let mut endpoint = first_of(
+            &options.endpoint,
+            &["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"],
+        );
         let mut region = first_of(&options.region, &["AWS_REGION", "AWS_DEFAULT_REGION"]);
         if (endpoint.is_none() || region.is_none())
             && let Some(profile) = load_profile(options).await?
@@ -80,9 +88,14 @@ impl Site {
         }
         let region = region.unwrap_or_else(|| DEFAULT_REGION.to_owned());
         if !is_region(&region) {
-            return Err(Error::invalid("the S3 region must be a name such as eu-west-1"));
+            return Err(Error::invalid(
+                "the S3 region must be a name such as eu-west-1",
+            ));
         }
-        Ok(Self { endpoint: endpoint.as_deref().map(parse_endpoint).transpose()?, region })
+        Ok(Self {
+            endpoint: endpoint.as_deref().map(parse_endpoint).transpose()?,
+            region,
+        })
     }
 }
 
@@ -106,17 +119,27 @@ impl Credentials {
         match (expose(&options.access_key), expose(&options.secret_key)) {
             (Some(key_id), Some(secret_key)) => {
                 let token = expose(&options.session_token);
-                let keys = AwsCredential { key_id, secret_key, token };
+                let keys = AwsCredential {
+                    key_id,
+                    secret_key,
+                    token,
+                };
                 return Self::signed(keys, "the s3.access-key option", None);
             }
             (None, None) if options.session_token.is_none() => {}
-            _ => return Err(Error::invalid("s3.access-key and s3.secret-key are both needed")),
+            _ => {
+                return Err(Error::invalid(
+                    "s3.access-key and s3.secret-key are both needed",
+                ));
+            }
         }
         match chosen_source(options)? {
             CredentialSource::Auto => Self::search(options, region).await,
             CredentialSource::Anonymous => Ok(Self::unsigned("as s3.credentials asks")),
             CredentialSource::Instance => {
-                let provider = ImdsCredentialsProvider::builder().configure(&sdk(region)).build();
+                let provider = ImdsCredentialsProvider::builder()
+                    .configure(&sdk(region))
+                    .build();
                 let found = Self::ask(provider, "instance metadata").await?;
                 found.map_err(|why| refused("instance metadata", &why))
             }
@@ -129,7 +152,11 @@ impl Credentials {
         {
             let lone = || Error::invalid("AWS_ACCESS_KEY_ID is set, but not AWS_SECRET_ACCESS_KEY");
             let secret_key = variable("AWS_SECRET_ACCESS_KEY").ok_or_else(lone)?;
-            let keys = AwsCredential { key_id, secret_key, token: variable("AWS_SESSION_TOKEN") };
+            let keys = AwsCredential {
+                key_id,
+                secret_key,
+                token: variable("AWS_SESSION_TOKEN"),
+            };
             return Self::signed(keys, "the environment (AWS_ACCESS_KEY_ID)", None);
         }
         if let Some(profile) = load_profile(options).await? {
@@ -147,9 +174,14 @@ impl Credentials {
             let found = Self::ask(provider.build(), "the web identity token").await?;
             return found.map_err(|why| refused("the web identity token", &why));
         }
-        let uris = ["AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "AWS_CONTAINER_CREDENTIALS_FULL_URI"];
+        let uris = [
+            "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+            "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+        ];
         if first_of(&None, &uris).is_some() {
-            let provider = EcsCredentialsProvider::builder().configure(&sdk(region)).build();
+            let provider = EcsCredentialsProvider::builder()
+                .configure(&sdk(region))
+                .build();
             let found = Self::ask(provider, "the container").await?;
             return found.map_err(|why| refused("the container", &why));
         }
@@ -176,41 +208,64 @@ impl Credentials {
     fn signed(keys: AwsCredential, source: &str, expires: Option<SystemTime>) -> Result<Self> {
         // These two travel in headers.
         let sent = [Some(&keys.key_id), keys.token.as_ref()];
-        if !sent.iter().flatten().all(|text| text.bytes().all(|byte| byte.is_ascii_graphic())) {
+        if !sent
+            .iter()
+            .flatten()
+            .all(|text| text.bytes().all(|byte| byte.is_ascii_graphic()))
+        {
             return Err(Error::invalid(format!(
                 "the access key or session token from {source} has a space or a control or non-ASCII character"
             )));
         }
-        Ok(Self { keys: Some(keys), source: format!("credentials from {source}"), expires })
+        Ok(Self {
+            keys: Some(keys),
+            source: format!("credentials from {source}"),
+            expires,
+        })
     }
 
     fn unsigned(why: &str) -> Self {
-        Self { keys: None, source: format!("no credentials, {why}"), expires: None }
+        Self {
+            keys: None,
+            source: format!("no credentials, {why}"),
+            expires: None,
+        }
     }
 
     /// Hides these credentials in a server's message.
     pub fn scrub(&self, message: &str) -> String {
         let secrets = self.keys.iter().flat_map(|keys| {
-            [keys.token.as_ref(), Some(&keys.secret_key), Some(&keys.key_id)].into_iter().flatten()
+            [
+                keys.token.as_ref(),
+                Some(&keys.secret_key),
+                Some(&keys.key_id),
+            ]
+            .into_iter()
+            .flatten()
         });
         // A very short key is no secret, and would be found in every word.
         let secrets = secrets.filter(|secret| secret.len() >= 4);
-        secrets.fold(message.to_owned(), |message, secret| message.replace(secret, "***"))
+        secrets.fold(message.to_owned(), |message, secret| {
+            message.replace(secret, "***")
+        })
     }
 }
 
 fn chosen_source(options: &StoreOptions) -> Result<CredentialSource> {
     match (options.credentials, variable("TRAWL_S3_CREDENTIALS")) {
         (Some(source), _) => Ok(source),
-        (None, Some(text)) if options.profile.is_none() => {
-            text.parse().map_err(|error| Error::invalid(format!("TRAWL_S3_CREDENTIALS: {error}")))
-        }
+        (None, Some(text)) if options.profile.is_none() => text
+            .parse()
+            .map_err(|error| Error::invalid(format!("TRAWL_S3_CREDENTIALS: {error}"))),
         (None, _) => Ok(CredentialSource::Auto),
     }
 }
 
 fn refused(source: &str, why: &str) -> Error {
-    Error::new(ErrorKind::Denied, format!("cannot get S3 credentials from {source}: {why}"))
+    Error::new(
+        ErrorKind::Denied,
+        format!("cannot get S3 credentials from {source}: {why}"),
+    )
 }
 
 /// The region is given, since the SDK would ask instance metadata for it.
@@ -219,5 +274,9 @@ fn sdk(region: &str) -> ProviderConfig {
     ProviderConfig::without_region()
         .with_behavior_version(Some(BehaviorVersion::latest()))
         .with_region(Some(Region::new(region.to_owned())))
-        .with_http_client(client.tls_provider(Provider::Rustls(CryptoMode::Ring)).build_https())
+        .with_http_client(
+            client
+                .tls_provider(Provider::Rustls(CryptoMode::Ring))
+                .build_https(),
+        )
 }

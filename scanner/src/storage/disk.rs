@@ -47,7 +47,10 @@ pub(super) fn failed(errno: Errno) -> Error {
 }
 
 fn is_gone(errno: Errno) -> bool {
-    matches!(errno, Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::STALE)
+    matches!(
+        errno,
+        Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::STALE
+    )
 }
 
 /// The widths of these fields differ between platforms.
@@ -85,7 +88,13 @@ fn open(path: &Path, grant: &Grant) -> Result<OwnedFd> {
     grant.check_path(path)?;
     // Opening a pipe that has taken a file's place would wait for a writer.
     let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
-    let explain = |errno| if is_gone(errno) { changed() } else { failed(errno) };
+    let explain = |errno| {
+        if is_gone(errno) {
+            changed()
+        } else {
+            failed(errno)
+        }
+    };
     if grant.is_restricted() {
         #[cfg(target_os = "linux")]
         {
@@ -135,7 +144,9 @@ impl Folder {
                 continue;
             }
             if entry.file_name().to_str().is_err() {
-                return Err(Error::invalid(format!("the name '{name}' is not valid UTF-8")));
+                return Err(Error::invalid(format!(
+                    "the name '{name}' is not valid UTF-8"
+                )));
             }
             let found = self.entry(folder.fd().map_err(failed)?, &name, grant);
             if let Some(found) = found.map_err(|error| error.context(format!("'{name}'")))?
@@ -154,7 +165,9 @@ impl Folder {
             Err(errno) if is_gone(errno) => return Ok(None),
             found => Some(found.map_err(failed)?),
         };
-        let is_link = found.as_ref().is_some_and(|found| kind(found) == FileType::Symlink);
+        let is_link = found
+            .as_ref()
+            .is_some_and(|found| kind(found) == FileType::Symlink);
         if is_link {
             path = resolve(&path)?;
             let mut walked = std::iter::successors(Some(self), |folder| folder.parent.as_ref());
@@ -168,9 +181,10 @@ impl Folder {
         }
         Ok(found.and_then(|found| match kind(&found) {
             FileType::RegularFile => Some(Entry::File(path, Box::new(found))),
-            FileType::Directory => {
-                Some(Entry::Folder(Arc::new(Self { path, parent: Some(self.clone()) })))
-            }
+            FileType::Directory => Some(Entry::Folder(Arc::new(Self {
+                path,
+                parent: Some(self.clone()),
+            }))),
             _ => None,
         }))
     }
@@ -183,7 +197,10 @@ pub(super) async fn read(
     ranges: &[Range<u64>],
 ) -> Result<Vec<Bytes>> {
     let fd = open(path, grant)?;
-    if ranges.iter().all(|range| range.is_empty() || is_in_memory(&fd, range.end - 1)) {
+    if ranges
+        .iter()
+        .all(|range| range.is_empty() || is_in_memory(&fd, range.end - 1))
+    {
         return read_version(&fd, (size, stamp), ranges);
     }
     drop(fd);
@@ -197,7 +214,13 @@ pub(super) async fn read(
 fn is_in_memory(fd: &OwnedFd, offset: u64) -> bool {
     use rustix::io::{ReadWriteFlags, preadv2};
     let mut byte = [0];
-    preadv2(fd, &mut [std::io::IoSliceMut::new(&mut byte)], offset, ReadWriteFlags::NOWAIT).is_ok()
+    preadv2(
+        fd,
+        &mut [std::io::IoSliceMut::new(&mut byte)],
+        offset,
+        ReadWriteFlags::NOWAIT,
+    )
+    .is_ok()
 }
 
 #[cfg(not(target_os = "linux"))]
@@ -222,7 +245,13 @@ pub(super) fn read_range(fd: impl AsFd, range: &Range<u64>) -> Result<Bytes> {
         match rustix::io::pread(&fd, spare_capacity(&mut buffer), offset) {
             Ok(0) => return Err(changed()),
             Ok(_) | Err(Errno::INTR) => {}
-            Err(errno) => return Err(if is_gone(errno) { changed() } else { failed(errno) }),
+            Err(errno) => {
+                return Err(if is_gone(errno) {
+                    changed()
+                } else {
+                    failed(errno)
+                });
+            }
         }
     }
     buffer.truncate(wanted);

@@ -22,6 +22,7 @@ use super::web::Link;
 use super::{CacheKey, Purpose};
 
 type Download = BoxFuture<'static, Result<Bytes>>;
+type Flights = Vec<(Range<u64>, WeakShared<Download>)>;
 
 /// One version of a remote file, and the way to it.
 pub(super) struct Remote {
@@ -49,7 +50,7 @@ pub(super) struct Reply {
 pub(super) struct Fetcher {
     pub cache: Arc<ByteCache>,
     /// Weak, so that a download stops when its last reader leaves.
-    flights: Mutex<HashMap<CacheKey, Vec<(Range<u64>, WeakShared<Download>)>>>,
+    flights: Mutex<HashMap<CacheKey, Flights>>,
 }
 
 /// Takes a download off the list of flights, however it ends.
@@ -65,7 +66,10 @@ fn holds(span: &Range<u64>, range: &Range<u64>) -> bool {
 
 impl Fetcher {
     pub fn new(budget: &Budget, cache_bytes: u64) -> Self {
-        Self { cache: ByteCache::new(budget, cache_bytes), flights: Mutex::default() }
+        Self {
+            cache: ByteCache::new(budget, cache_bytes),
+            flights: Mutex::default(),
+        }
     }
 
     /// Without a `key`, nothing is cached or shared.
@@ -77,7 +81,11 @@ impl Fetcher {
     ) -> Result<Vec<Bytes>> {
         let mut found = vec![Bytes::new(); ranges.len()];
         let mut missing = Vec::new();
-        for (at, range) in ranges.iter().enumerate().filter(|(_, range)| !range.is_empty()) {
+        for (at, range) in ranges
+            .iter()
+            .enumerate()
+            .filter(|(_, range)| !range.is_empty())
+        {
             match key.as_ref().and_then(|key| self.cache.get(key, range)) {
                 Some(bytes) => {
                     remote.caller.stats.cache_hits.fetch_add(1, Relaxed);
@@ -90,7 +98,10 @@ impl Fetcher {
             return Ok(found);
         }
 
-        let mut downloads = key.as_ref().map(|key| self.under_way(key)).unwrap_or_default();
+        let mut downloads = key
+            .as_ref()
+            .map(|key| self.under_way(key))
+            .unwrap_or_default();
         let mut new: Vec<_> = missing.iter().map(|&at| ranges[at].clone()).collect();
         downloads.retain(|(span, _)| {
             let before = new.len();
@@ -101,12 +112,17 @@ impl Fetcher {
         for span in merge_ranges(&new, LIMITS) {
             let download = match &key {
                 Some(key) => self.join_or_start(&remote, key, &span),
-                None => remote.network.spawn(remote.clone().download(span.clone())).shared(),
+                None => remote
+                    .network
+                    .spawn(remote.clone().download(span.clone()))
+                    .shared(),
             };
             downloads.push((span, download));
         }
 
-        let spans = downloads.into_iter().map(|(span, download)| download.map_ok(|b| (span, b)));
+        let spans = downloads
+            .into_iter()
+            .map(|(span, download)| download.map_ok(|b| (span, b)));
         let spans = try_join_all(spans).await?;
         for at in missing {
             let source = spans.iter().find(|(span, _)| holds(span, &ranges[at]));
@@ -116,10 +132,17 @@ impl Fetcher {
         Ok(found)
     }
 
+    #[cfg(test)]
+    pub fn is_idle(&self) -> bool {
+        self.flights.lock().is_empty()
+    }
+
     fn under_way(&self, key: &CacheKey) -> Vec<(Range<u64>, Shared<Download>)> {
         let flights = self.flights.lock();
         let flights = flights.get(key).into_iter().flatten();
-        flights.filter_map(|(span, flight)| Some((span.clone(), flight.upgrade()?))).collect()
+        flights
+            .filter_map(|(span, flight)| Some((span.clone(), flight.upgrade()?)))
+            .collect()
     }
 
     fn join_or_start(
@@ -135,7 +158,11 @@ impl Fetcher {
             return download;
         }
         // Spawned by the first poll, which is outside the lock.
-        let flight = Flight { fetcher: self.clone(), key: key.clone(), span: span.clone() };
+        let flight = Flight {
+            fetcher: self.clone(),
+            key: key.clone(),
+            span: span.clone(),
+        };
         let remote = remote.clone();
         let download = async move { remote.network.spawn(flight.fly(remote.clone())).await };
         let download = download.boxed().shared();
@@ -151,7 +178,9 @@ impl Flight {
             return Ok(bytes);
         }
         let bytes = remote.download(self.span.clone()).await?;
-        self.fetcher.cache.insert(&self.key, self.span.start, &bytes);
+        self.fetcher
+            .cache
+            .insert(&self.key, self.span.start, &bytes);
         Ok(bytes)
     }
 }
@@ -159,7 +188,9 @@ impl Flight {
 impl Drop for Flight {
     fn drop(&mut self) {
         let mut all = self.fetcher.flights.lock();
-        let Some(flights) = all.get_mut(&self.key) else { return };
+        let Some(flights) = all.get_mut(&self.key) else {
+            return;
+        };
         // The oldest entry for a span is the first to end: a second starts only once it is dead.
         if let Some(at) = flights.iter().position(|(span, _)| *span == self.span) {
             flights.remove(at);
@@ -190,9 +221,13 @@ impl Remote {
         loop {
             let had = buffer.len();
             let slot = self.network.slot(&self.caller, Purpose::Read).await;
-            let outcome = self.receive(part.start + had as u64..part.end, &mut buffer).await;
+            let outcome = self
+                .receive(part.start + had as u64..part.end, &mut buffer)
+                .await;
             drop(slot);
-            let Err(failure) = outcome else { return Ok(buffer) };
+            let Err(failure) = outcome else {
+                return Ok(buffer);
+            };
             if buffer.len() > had {
                 backoff = self.network.backoff();
             }
@@ -232,6 +267,9 @@ pub(super) fn allocate(bytes: u64) -> Result<Vec<u8>> {
     let mut buffer = Vec::new();
     match buffer.try_reserve_exact(bytes.try_into().unwrap_or(usize::MAX)) {
         Ok(()) => Ok(buffer),
-        Err(_) => Err(Error::new(ErrorKind::OutOfMemory, format!("cannot hold {bytes} bytes"))),
+        Err(_) => Err(Error::new(
+            ErrorKind::OutOfMemory,
+            format!("cannot hold {bytes} bytes"),
+        )),
     }
 }

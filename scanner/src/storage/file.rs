@@ -27,9 +27,17 @@ pub(super) struct Object {
 pub(super) enum Location {
     /// `path` is absolute, and free of links and `..`.
     Disk { path: PathBuf, stamp: Stamp },
-    Bucket { bucket: Arc<str>, key: String, version: Version },
+    Bucket {
+        bucket: Arc<str>,
+        key: String,
+        version: Version,
+    },
     /// `url` lacks user info and query; if it had them, the reader keeps them under `secret`.
-    Web { url: String, secret: Option<StoreId>, version: Version },
+    Web {
+        url: String,
+        secret: Option<StoreId>,
+        version: Version,
+    },
 }
 
 /// The version of a file on disk. Times are seconds and nanoseconds.
@@ -55,7 +63,10 @@ impl Version {
             true => etag,
             false => format!("\"{etag}\""),
         });
-        Self { etag, modified_seconds }
+        Self {
+            etag,
+            modified_seconds,
+        }
     }
 
     /// The ETag, if it promises identical bytes and fits in a header.
@@ -92,7 +103,11 @@ impl File {
                 version.is_cacheable(settle)
             }
         };
-        Self { name: name.into(), object: Arc::new(Object { size, location }), cacheable }
+        Self {
+            name: name.into(),
+            object: Arc::new(Object { size, location }),
+            cacheable,
+        }
     }
 
     /// The path as the user would write it, with secrets hidden.
@@ -111,7 +126,10 @@ impl File {
 
 /// The error for a file that is no longer the version listed; the caller adds its name.
 pub(super) fn changed() -> Error {
-    Error::new(ErrorKind::FileChanged, "the file was changed or removed while the query ran")
+    Error::new(
+        ErrorKind::FileChanged,
+        "the file was changed or removed while the query ran",
+    )
 }
 
 /// Names the bytes of one version of a file, as seen through one endpoint and one identity.

@@ -42,14 +42,19 @@ enum Token {
     Char(char),
     AnyChar,
     AnyText,
-    Class { negated: bool, ranges: Vec<(char, char)> },
+    Class {
+        negated: bool,
+        ranges: Vec<(char, char)>,
+    },
 }
 
 impl Glob {
     /// An empty glob, or one that ends in `/`, takes everything below the folders it names.
     pub fn new(glob: &str) -> Result<(Self, Progress)> {
         if glob.len() > MOST_GLOB_BYTES {
-            return Err(Error::invalid(format!("a glob has at most {MOST_GLOB_BYTES} bytes")));
+            return Err(Error::invalid(format!(
+                "a glob has at most {MOST_GLOB_BYTES} bytes"
+            )));
         }
         let (mut steps, mut starts) = (Vec::new(), Vec::new());
         for mut alternative in expand_braces(glob)? {
@@ -57,8 +62,15 @@ impl Glob {
                 alternative.push_str("**");
             }
             starts.push(steps.len());
-            for part in alternative.split('/').filter(|part| !matches!(*part, "" | ".")) {
-                steps.push(if part == "**" { Step::AnyFolders } else { Step::name(part) });
+            for part in alternative
+                .split('/')
+                .filter(|part| !matches!(*part, "" | "."))
+            {
+                steps.push(if part == "**" {
+                    Step::AnyFolders
+                } else {
+                    Step::name(part)
+                });
             }
             if matches!(steps.last(), Some(Step::AnyFolders)) {
                 steps.push(Step::name("*"));
@@ -115,7 +127,10 @@ impl Step {
             };
             tokens.push(token);
         }
-        Self::Name { text: text.to_owned(), tokens }
+        Self::Name {
+            text: text.to_owned(),
+            tokens,
+        }
     }
 
     /// A name also matches itself, so a folder called `[x]` can be passed through.
@@ -233,14 +248,25 @@ mod tests {
             ("**/**/x/**", &["x/a", "d/x/e/a"], &["x", "d/a"]),
             ("*/*", &["d/a"], &["a", "d/e/a"]),
             ("d*/", &["d1/a", "d1/e/a"], &["d1", "e/a"]),
-            ("{a,b/c,d{1,2}}.pq", &["a.pq", "b/c.pq", "d2.pq"], &["b.pq", "d.pq"]),
+            (
+                "{a,b/c,d{1,2}}.pq",
+                &["a.pq", "b/c.pq", "d2.pq"],
+                &["b.pq", "d.pq"],
+            ),
             ("{a}[b", &["{a}[b"], &["ab"]),
             ("[x]/*", &["[x]/a", "x/a"], &["y/a"]),
-            ("", &["a", "_k=1/a", "d/e/a"], &["_a", ".a", "_tmp/a", "d/.e/a", "_k=1"]),
+            (
+                "",
+                &["a", "_k=1/a", "d/e/a"],
+                &["_a", ".a", "_tmp/a", "d/.e/a", "_k=1"],
+            ),
         ];
         for (glob, taken, left) in cases {
-            taken.iter().for_each(|path| assert!(takes(glob, path), "{glob} missed {path}"));
-            left.iter().for_each(|path| assert!(!takes(glob, path), "{glob} took {path}"));
+            taken
+                .iter()
+                .for_each(|path| assert!(takes(glob, path), "{glob} missed {path}"));
+            left.iter()
+                .for_each(|path| assert!(!takes(glob, path), "{glob} took {path}"));
         }
     }
 

@@ -41,7 +41,10 @@ impl Grant {
                 Address::Web(url) => prefixes.web.push((url.origin(), url.path().to_owned())),
             }
         }
-        prefixes.denied = deny.iter().map(|path| resolve(path)).collect::<Result<_>>()?;
+        prefixes.denied = deny
+            .iter()
+            .map(|path| resolve(path))
+            .collect::<Result<_>>()?;
         Ok(Self(Some(Arc::new(prefixes))))
     }
 

@@ -63,13 +63,20 @@ pub(super) fn no_match(path: &str) -> Error {
 impl Listing {
     /// `is_glob` says that the user picked files, so the root is not looked at as a table.
     pub(super) async fn new(path: &str, tree: Tree, root: Root, is_glob: bool) -> Result<Self> {
-        tree.partitions.lock().extend(root.partitions().map(str::to_owned));
+        tree.partitions
+            .lock()
+            .extend(root.partitions().map(str::to_owned));
         let tree = Arc::new(tree);
         let table_marker = match &root {
             Root::Folder(node) if !is_glob => table_marker(&tree, node).await?,
             _ => None,
         };
-        Ok(Self { path: path.into(), tree, root, table_marker })
+        Ok(Self {
+            path: path.into(),
+            tree,
+            root,
+            table_marker,
+        })
     }
 
     /// The matching files in path order. Dropping the stream stops the listing.
@@ -77,7 +84,8 @@ impl Listing {
     /// No match at all is an error, so the stream is empty only if `filter` pruned something or
     /// every file was zero-byte.
     pub fn files(&self, filter: Option<Arc<dyn FolderFilter>>) -> BoxStream<'static, Result<File>> {
-        let is_local = matches!(&self.root, Root::Folder(node) if matches!(node.place, Place::Disk(_)));
+        let is_local =
+            matches!(&self.root, Root::Folder(node) if matches!(node.place, Place::Disk(_)));
         self.walk(filter, if is_local { DISK_WIDTH } else { REMOTE_WIDTH })
     }
 
@@ -115,7 +123,7 @@ impl Listing {
         if self.root.partitions().all(|folder| walk.keep(&[folder])[0]) {
             match &self.root {
                 Root::File(file) => walk.add_file(file),
-                Root::Folder(node) => walk.add_node(node, None),
+                Root::Folder(node) => walk.add_node(node),
             }
         }
         let next = |mut walk: Walk| async { Ok(walk.next().await?.map(|file| (file, walk))) };
@@ -152,17 +160,32 @@ async fn table_marker(tree: &Arc<Tree>, root: &Node) -> Result<Option<&'static s
                 name.contains(".metadata.json") || name.ends_with("-m0.avro")
             }),
             "schema" => ("Paimon", |name| {
-                name.strip_prefix("schema-").is_some_and(|id| id.parse::<u64>().is_ok())
+                name.strip_prefix("schema-")
+                    .is_some_and(|id| id.parse::<u64>().is_ok())
             }),
             _ => continue,
         };
         let inside = folder.part(tree, None).await?;
-        if inside.files.iter().any(|file| is_its_file(&file.name()[folder.name.len()..])) {
+        if inside
+            .files
+            .iter()
+            .any(|file| is_its_file(&file.name()[folder.name.len()..]))
+        {
             return Ok(Some(format));
         }
     }
     Ok(None)
 }
+
+/// A folder to list. Neighbours that share its page wait behind it, so that the width of a walk
+/// counts requests.
+struct Job {
+    node: Arc<Node>,
+    shared: Option<PageRequest>,
+    followers: Vec<Arc<Node>>,
+}
+
+type Gathered = (Job, Vec<Arc<Part>>);
 
 struct Walk {
     listing: Listing,
@@ -171,8 +194,8 @@ struct Walk {
     /// Files by name. One is due when no open folder comes before it.
     found: BTreeMap<Arc<str>, File>,
     /// Folders not yet listed, by position; `None` once started.
-    open: BTreeMap<String, Option<(Arc<Node>, Option<PageRequest>)>>,
-    running: FuturesUnordered<BoxFuture<'static, Result<(Arc<Node>, Vec<Arc<Part>>)>>>,
+    open: BTreeMap<String, Option<Job>>,
+    running: FuturesUnordered<BoxFuture<'static, Result<Gathered>>>,
     matched: bool,
     pruned: bool,
 }
@@ -207,49 +230,82 @@ impl Walk {
 
     /// Starts the folders that come first. The very first always runs, so the walk advances.
     fn start(&mut self) {
-        let ahead = if self.found.len() < MOST_WAITING_FILES { self.width } else { 1 };
+        let ahead = if self.found.len() < MOST_WAITING_FILES {
+            self.width
+        } else {
+            1
+        };
         for (at, waiting) in self.open.values_mut().take(ahead).enumerate() {
             let has_room = at == 0 || self.running.len() < self.width;
-            let Some((node, shared)) = waiting.take_if(|_| has_room) else { continue };
+            let Some(job) = waiting.take_if(|_| has_room) else {
+                continue;
+            };
             let (tree, filters) = (self.listing.tree.clone(), self.filter.is_some());
             let list = async move {
                 let need_siblings = |folder: &Node| filters && is_partition(folder.leaf());
-                let parts = gather(&tree, &node, shared, need_siblings).await?;
-                Ok((node, parts))
+                let parts = gather(&tree, &job.node, job.shared.clone(), need_siblings).await?;
+                Ok((job, parts))
             };
             self.running.push(list.boxed());
         }
     }
 
-    fn add_parts(&mut self, (node, parts): (Arc<Node>, Vec<Arc<Part>>)) {
-        self.open.remove(&node.position());
-        parts.iter().flat_map(|part| &part.files).for_each(|file| self.add_file(file));
+    fn add_parts(&mut self, (job, parts): Gathered) {
+        self.open.remove(&job.node.position());
+        job.followers
+            .iter()
+            .for_each(|follower| self.add_node(follower));
+        parts
+            .iter()
+            .flat_map(|part| &part.files)
+            .for_each(|file| self.add_file(file));
         if let Some(rest) = parts.last().and_then(|part| part.rest.as_ref()) {
-            self.add_node(rest, None);
+            self.add_node(rest);
         }
         let folders: Vec<_> = parts.iter().flat_map(|part| &part.folders).collect();
         let partitions = folders.iter().filter(|folder| is_partition(folder.leaf()));
         let partitions: Vec<_> = partitions.map(|folder| folder.name.as_str()).collect();
         let mut verdicts = self.keep(&partitions).into_iter();
-        let is_kept = |folder: &&Arc<Node>| !is_partition(folder.leaf()) || verdicts.next() != Some(false);
+        let is_kept =
+            |folder: &&Arc<Node>| !is_partition(folder.leaf()) || verdicts.next() != Some(false);
         let kept: Vec<_> = folders.iter().map(is_kept).collect();
 
         let mut shared = Vec::new();
-        if let Place::Bucket(index, parent) = &node.place {
-            let keys = folders.iter().zip(&kept).filter_map(|(folder, &kept)| match &folder.place {
-                Place::Bucket(_, cursor) => Some((cursor.folder.as_str(), kept)),
-                Place::Disk(_) => None,
-            });
+        if let Place::Bucket(index, parent) = &job.node.place {
+            let keys =
+                folders
+                    .iter()
+                    .zip(&kept)
+                    .filter_map(|(folder, &kept)| match &folder.place {
+                        Place::Bucket(_, cursor) => Some((cursor.folder.as_str(), kept)),
+                        Place::Disk(_) => None,
+                    });
             shared = index.share_pages(&parent.folder, &keys.collect::<Vec<_>>());
         }
+        let mut jobs = Vec::<Job>::new();
         for (at, folder) in folders.into_iter().enumerate().filter(|&(at, _)| kept[at]) {
-            self.add_node(folder, shared.get_mut(at).and_then(Option::take));
+            let (node, shared) = (folder.clone(), shared.get_mut(at).and_then(Option::take));
+            match jobs
+                .last_mut()
+                .filter(|job| shared.is_some() && job.shared == shared)
+            {
+                Some(leader) => leader.followers.push(node),
+                None => jobs.push(Job {
+                    node,
+                    shared,
+                    followers: Vec::new(),
+                }),
+            }
         }
+        self.open
+            .extend(jobs.into_iter().map(|job| (job.node.position(), Some(job))));
     }
 
     fn keep(&mut self, siblings: &[&str]) -> Vec<bool> {
         let filter = self.filter.as_ref().filter(|_| !siblings.is_empty());
-        let mut verdicts = filter.map(|filter| filter.keep(siblings)).unwrap_or_default();
+        let mut verdicts = filter
+            .map(|filter| filter.keep(siblings))
+            .unwrap_or_default();
         verdicts.resize(siblings.len(), true);
         self.pruned |= verdicts.contains(&false);
         verdicts
@@ -260,8 +316,13 @@ impl Walk {
         self.found.insert(file.name.clone(), file.clone());
     }
 
-    fn add_node(&mut self, node: &Arc<Node>, shared: Option<PageRequest>) {
-        self.open.insert(node.position(), Some((node.clone(), shared)));
+    fn add_node(&mut self, node: &Arc<Node>) {
+        let job = Job {
+            node: node.clone(),
+            shared: None,
+            followers: Vec::new(),
+        };
+        self.open.insert(node.position(), Some(job));
     }
 
     fn finish(&self) -> Result<()> {
@@ -271,6 +332,10 @@ impl Walk {
         {
             index.note_whole_walk();
         }
-        if self.matched || self.pruned { Ok(()) } else { Err(no_match(&self.listing.path)) }
+        if self.matched || self.pruned {
+            Ok(())
+        } else {
+            Err(no_match(&self.listing.path))
+        }
     }
 }

@@ -24,6 +24,8 @@ mod reader;
 mod retry;
 mod roots;
 mod slots;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod web;
 
@@ -53,10 +55,12 @@ const MOST_BUCKETS: usize = 256;
 #[derive(Clone)]
 pub struct Storage(Arc<Services>);
 
+type BucketKey = (StoreId, Arc<str>);
+
 struct Services {
     network: Arc<Network>,
     fetcher: Arc<Fetcher>,
-    buckets: Mutex<HashMap<(StoreId, Arc<str>), Arc<Bucket>>>,
+    buckets: Mutex<HashMap<BucketKey, Arc<Bucket>>>,
     /// Keeps the digests of secrets, which appear in keys and in serialized files, unguessable.
     salt: [u8; 16],
 }

@@ -57,7 +57,9 @@ impl Network {
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> BoxFuture<'static, Result<T>> {
         match self.runtime.get_or_init(start_runtime) {
-            Ok(runtime) => AbortOnDropHandle::new(runtime.spawn(work)).map(joined).boxed(),
+            Ok(runtime) => AbortOnDropHandle::new(runtime.spawn(work))
+                .map(joined)
+                .boxed(),
             Err(error) => future::err(error.clone()).boxed(),
         }
     }
@@ -101,11 +103,21 @@ impl Network {
                 .pool_idle_timeout(IDLE_TIMEOUT)
                 .pool_max_idle_per_host(self.tuning.most_requests);
             builder.build().map_err(|error| {
-                let cause = causes(&error).last().map(ToString::to_string).unwrap_or_default();
-                Error::new(ErrorKind::Unavailable, format!("cannot set up HTTP: {cause}"))
+                let cause = causes(&error)
+                    .last()
+                    .map(ToString::to_string)
+                    .unwrap_or_default();
+                Error::new(
+                    ErrorKind::Unavailable,
+                    format!("cannot set up HTTP: {cause}"),
+                )
             })
         };
-        let client = if tls { &self.tls_client } else { &self.plain_client };
+        let client = if tls {
+            &self.tls_client
+        } else {
+            &self.plain_client
+        };
         client.get_or_init(build).clone()
     }
 }
@@ -129,10 +141,16 @@ pub(super) fn joined<T>(outcome: Result<Result<T>, tokio::task::JoinError>) -> R
 fn start_runtime() -> Result<Runtime> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let mut builder = runtime::Builder::new_multi_thread();
-    builder.worker_threads(cores.min(MOST_THREADS)).thread_name("trawl-io").enable_all();
+    builder
+        .worker_threads(cores.min(MOST_THREADS))
+        .thread_name("trawl-io")
+        .enable_all();
     builder.build().map_err(|error| {
-        Error::new(ErrorKind::Overloaded, format!("cannot start I/O threads: {error}"))
-            .with_source(error)
+        Error::new(
+            ErrorKind::Overloaded,
+            format!("cannot start I/O threads: {error}"),
+        )
+        .with_source(error)
     })
 }
 
@@ -141,6 +159,18 @@ fn raise_descriptor_limit() -> u64 {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let current = current.unwrap_or(u64::MAX);
     let wanted = maximum.unwrap_or(u64::MAX).min(WANTED_DESCRIPTORS);
-    let raise = || setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
-    if wanted > current && raise().is_ok() { wanted } else { current }
+    let raise = || {
+        setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: Some(wanted),
+                maximum,
+            },
+        )
+    };
+    if wanted > current && raise().is_ok() {
+        wanted
+    } else {
+        current
+    }
 }

@@ -5,8 +5,11 @@ use std::ops::Range;
 /// A connection carries about 2 MB in the time a request waits for its first byte, so a request
 /// much larger than that is faster in parallel parts. A request also costs both ends about as
 /// much work as a few hundred kilobytes do, so a smaller gap is cheaper to fetch than to skip.
-pub(super) const LIMITS: MergeLimits =
-    MergeLimits { gap_bytes: 256 << 10, unasked_bytes: 512 << 10, request_bytes: 2 << 20 };
+pub(super) const LIMITS: MergeLimits = MergeLimits {
+    gap_bytes: 256 << 10,
+    unasked_bytes: 512 << 10,
+    request_bytes: 2 << 20,
+};
 
 #[derive(Clone, Copy)]
 pub(super) struct MergeLimits {
@@ -40,7 +43,10 @@ pub(super) fn merge_ranges(wanted: &[Range<u64>], limits: MergeLimits) -> Vec<Ra
 }
 
 /// Cuts a span into the fewest requests, all of about one size.
-pub(super) fn split_span(span: Range<u64>, limits: MergeLimits) -> impl Iterator<Item = Range<u64>> {
+pub(super) fn split_span(
+    span: Range<u64>,
+    limits: MergeLimits,
+) -> impl Iterator<Item = Range<u64>> {
     let bytes = span.end - span.start;
     let parts = bytes.div_ceil(limits.request_bytes);
     let part_bytes = bytes.div_ceil(parts.max(1));
@@ -56,19 +62,35 @@ mod tests {
 
     use super::*;
 
-    const SMALL: MergeLimits = MergeLimits { gap_bytes: 10, unasked_bytes: 15, request_bytes: 100 };
+    const SMALL: MergeLimits = MergeLimits {
+        gap_bytes: 10,
+        unasked_bytes: 15,
+        request_bytes: 100,
+    };
 
     #[test]
     fn near_ranges_merge_until_a_limit_is_reached() {
-        assert_eq!(merge_ranges(&[20..30, 0..10, 5..6, 41..50, 7..7], SMALL), [0..30, 41..50]);
-        assert_eq!(merge_ranges(&[0..1, 10..11, 20..21], SMALL), [0..11, 20..21]);
-        assert_eq!(merge_ranges(&[0..60, 60..120, 120..160], SMALL), [0..60, 60..160]);
+        assert_eq!(
+            merge_ranges(&[20..30, 0..10, 5..6, 41..50, 7..7], SMALL),
+            [0..30, 41..50]
+        );
+        assert_eq!(
+            merge_ranges(&[0..1, 10..11, 20..21], SMALL),
+            [0..11, 20..21]
+        );
+        assert_eq!(
+            merge_ranges(&[0..60, 60..120, 120..160], SMALL),
+            [0..60, 60..160]
+        );
     }
 
     #[test]
     fn a_large_span_is_cut_evenly() {
         assert_eq!(split_span(5..105, SMALL).count(), 1);
-        assert_eq!(split_span(0..201, SMALL).collect::<Vec<_>>(), [0..67, 67..134, 134..201]);
+        assert_eq!(
+            split_span(0..201, SMALL).collect::<Vec<_>>(),
+            [0..67, 67..134, 134..201]
+        );
     }
 
     #[test]
@@ -81,13 +103,19 @@ mod tests {
             };
             let wanted: Vec<_> = (0..seed % 20).map(&mut range).collect();
             let spans = merge_ranges(&wanted, SMALL);
-            assert!(spans.is_sorted_by(|a, b| a.start < b.start && a.end < b.end), "seed {seed}");
+            assert!(
+                spans.is_sorted_by(|a, b| a.start < b.start && a.end < b.end),
+                "seed {seed}"
+            );
             for range in &wanted {
                 let holds = |span: &Range<u64>| span.start <= range.start && range.end <= span.end;
                 assert!(spans.iter().any(holds), "seed {seed}");
             }
             for span in spans {
-                assert!(split_span(span.clone(), SMALL).flatten().eq(span), "seed {seed}");
+                assert!(
+                    split_span(span.clone(), SMALL).flatten().eq(span),
+                    "seed {seed}"
+                );
             }
         }
     }

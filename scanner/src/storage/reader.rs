@@ -64,15 +64,34 @@ fn store_id(storage: &Storage, options: &StoreOptions) -> StoreId {
     let plain = [endpoint, region, profile].map(Option::as_deref);
     let secret = [access_key, secret_key, session_token];
     let secret = secret.map(|key| key.as_ref().map(ExposeSecret::expose_secret));
-    StoreId::of(&storage.0.salt, &[&plain[..], &secret, &[Some(&source)]].concat())
+    StoreId::of(
+        &storage.0.salt,
+        &[&plain[..], &secret, &[Some(&source)]].concat(),
+    )
 }
 
 impl Reader {
     pub(super) fn new(storage: Storage, access: Access) -> Self {
-        let Access { query, grant, store: options, use_caches, stats } = access;
+        let Access {
+            query,
+            grant,
+            store: options,
+            use_caches,
+            stats,
+        } = access;
         let store = store_id(&storage, &options);
-        let relation = Relation { storage, grant, options, store, use_caches, held: Mutex::default() };
-        Self { caller: Caller { query, stats }, relation: Arc::new(relation) }
+        let relation = Relation {
+            storage,
+            grant,
+            options,
+            store,
+            use_caches,
+            held: Mutex::default(),
+        };
+        Self {
+            caller: Caller { query, stats },
+            relation: Arc::new(relation),
+        }
     }
 
     /// Finds what a file, folder or glob names, making the first request if it is remote.
@@ -85,7 +104,10 @@ impl Reader {
     pub fn cache_key(&self, file: &File) -> Option<CacheKey> {
         let in_bucket = matches!(file.object.location, Location::Bucket { .. });
         let store = in_bucket.then_some(self.relation.store);
-        (file.cacheable && self.caches()).then(|| CacheKey { store, object: file.object.clone() })
+        (file.cacheable && self.caches()).then(|| CacheKey {
+            store,
+            object: file.object.clone(),
+        })
     }
 
     /// One `Bytes` for each range, in order, all from the version that was listed; if that is
@@ -101,13 +123,23 @@ impl Reader {
     /// Whether the byte cache holds all of `ranges` now. It never holds local files.
     pub fn is_cached(&self, file: &File, ranges: &[Range<u64>]) -> bool {
         let cache = &self.relation.storage.0.fetcher.cache;
-        let holds = |key| ranges.iter().all(|range| range.is_empty() || cache.contains(&key, range));
+        let holds = |key| {
+            ranges
+                .iter()
+                .all(|range| range.is_empty() || cache.contains(&key, range))
+        };
         !file.is_local() && self.cache_key(file).is_some_and(holds)
     }
 
     /// The same reader, counting into `stats` instead.
     pub fn with_stats(&self, stats: Arc<IoStats>) -> Reader {
-        Self { caller: Caller { query: self.caller.query, stats }, relation: self.relation.clone() }
+        Self {
+            caller: Caller {
+                query: self.caller.query,
+                stats,
+            },
+            relation: self.relation.clone(),
+        }
     }
 
     /// Warnings of the zero-byte files skipped since the last call, each told once.
@@ -115,30 +147,52 @@ impl Reader {
         let names = std::mem::take(&mut self.relation.held.lock().untold_empty_files);
         let named = names.iter().take(MOST_NAMED_FILES);
         let named = named.map(|name| format!("skipped the zero-byte file '{name}'"));
-        let others = names.len().checked_sub(MOST_NAMED_FILES).filter(|&count| count > 0);
-        named.chain(others.map(|count| format!("skipped {count} more zero-byte files"))).collect()
+        let others = names
+            .len()
+            .checked_sub(MOST_NAMED_FILES)
+            .filter(|&count| count > 0);
+        named
+            .chain(others.map(|count| format!("skipped {count} more zero-byte files")))
+            .collect()
     }
 
     /// A file may have been deserialized, so nothing about it is taken on trust.
     async fn read_ranges(&self, file: &File, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         let size = file.size();
-        if let Some(Range { start, end }) = ranges.iter().find(|r| r.start > r.end || r.end > size) {
-            return Err(Error::bad_data(format!("bytes {start}..{end} are not among its {size}")));
+        if let Some(Range { start, end }) = ranges.iter().find(|r| r.start > r.end || r.end > size)
+        {
+            return Err(Error::bad_data(format!(
+                "bytes {start}..{end} are not among its {size}"
+            )));
         }
         let (route, version) = match &file.object.location {
             Location::Disk { path, stamp } => {
                 let read = disk::read((path, size, *stamp), self.grant(), ranges).await?;
-                let (stats, bytes) = (&self.caller.stats, read.iter().map(|bytes| bytes.len() as u64));
+                let (stats, bytes) = (
+                    &self.caller.stats,
+                    read.iter().map(|bytes| bytes.len() as u64),
+                );
                 stats.requests.fetch_add(ranges.len() as u64, Relaxed);
                 stats.bytes_fetched.fetch_add(bytes.sum(), Relaxed);
                 return Ok(read);
             }
-            Location::Bucket { bucket, key, version } => {
+            Location::Bucket {
+                bucket,
+                key,
+                version,
+            } => {
                 check_bucket(bucket).and_then(|()| check_key(key))?;
                 self.grant().check_key(bucket, key)?;
-                (Route::Bucket(self.bucket(bucket), key.clone()), version.clone())
+                (
+                    Route::Bucket(self.bucket(bucket), key.clone()),
+                    version.clone(),
+                )
             }
-            Location::Web { url, secret, version } => {
+            Location::Web {
+                url,
+                secret,
+                version,
+            } => {
                 let link = self.link(url, *secret)?;
                 let copy = self.relation.held.lock().copies.get(&file.object).cloned();
                 if let Some(copy) = copy {
@@ -150,8 +204,19 @@ impl Reader {
             }
         };
         let (network, caller) = (self.network().clone(), self.caller.clone());
-        let remote = Remote { network, caller, route, size, version };
-        self.relation.storage.0.fetcher.read(remote, self.cache_key(file), ranges).await
+        let remote = Remote {
+            network,
+            caller,
+            route,
+            size,
+            version,
+        };
+        self.relation
+            .storage
+            .0
+            .fetcher
+            .read(remote, self.cache_key(file), ranges)
+            .await
     }
 
     fn link(&self, url: &str, secret: Option<StoreId>) -> Result<Link> {
@@ -159,22 +224,35 @@ impl Reader {
             Some(id) => self.relation.held.lock().secret_urls.get(&id).cloned(),
             None => Url::parse(url).ok(),
         };
-        let unknown = || Error::invalid("a URL with secrets is read only by the reader that listed it");
+        let unknown =
+            || Error::invalid("a URL with secrets is read only by the reader that listed it");
         let url = url.ok_or_else(unknown)?;
         self.grant().check_url(&url)?;
-        Ok(Link { url, grant: self.grant().clone() })
+        Ok(Link {
+            url,
+            grant: self.grant().clone(),
+        })
     }
 
     pub(super) fn keep_secret(&self, url: &Url) -> Option<StoreId> {
         (url.as_str() != without_secrets(url)).then(|| {
             let id = StoreId::of(&self.relation.storage.0.salt, &[Some(url.as_str())]);
-            self.relation.held.lock().secret_urls.insert(id, url.clone());
+            self.relation
+                .held
+                .lock()
+                .secret_urls
+                .insert(id, url.clone());
             id
         })
     }
 
     pub(super) fn keep_copy(&self, file: &File, copy: Arc<std::fs::File>) {
-        let _closed_after_the_lock = self.relation.held.lock().copies.insert(file.object.clone(), copy);
+        let _closed_after_the_lock = self
+            .relation
+            .held
+            .lock()
+            .copies
+            .insert(file.object.clone(), copy);
     }
 
     pub(super) fn warn_of_empty(&self, file: &File) {
@@ -185,7 +263,9 @@ impl Reader {
     }
 
     pub(super) fn bucket(&self, name: &Arc<str>) -> Arc<Bucket> {
-        self.relation.storage.bucket(self.relation.store, &self.relation.options, name)
+        self.relation
+            .storage
+            .bucket(self.relation.store, &self.relation.options, name)
     }
 
     pub(super) fn grant(&self) -> &Grant {

@@ -27,7 +27,9 @@ impl Failure {
     pub fn of_transport(error: &reqwest::Error) -> Self {
         let cause = causes(error).skip(1).last();
         let cause = cause.map_or_else(|| "the request failed".to_owned(), ToString::to_string);
-        let url = error.url().map(|url| format!(" to {}", url.origin().ascii_serialization()));
+        let url = error
+            .url()
+            .map(|url| format!(" to {}", url.origin().ascii_serialization()));
         let server = url.unwrap_or_default();
         if error.is_connect() {
             Self::Unanswered(format!("cannot connect{server}: {cause}"))
@@ -80,7 +82,11 @@ pub(super) struct Backoff {
 
 impl Backoff {
     pub fn new(first: Duration) -> Self {
-        Self { first, tries: 0, unanswered: 0 }
+        Self {
+            first,
+            tries: 0,
+            unanswered: 0,
+        }
     }
 
     /// Waits until the next try is due, or gives the error that ends the request.
@@ -120,7 +126,10 @@ mod tests {
     #[test]
     fn waits_double_up_to_a_bound_and_end() {
         let throttled = Failure::Transient(String::new());
-        assert_eq!(delays_ms(throttled, 1.0), [100, 200, 400, 800, 1600, 3200, 5000]);
+        assert_eq!(
+            delays_ms(throttled, 1.0),
+            [100, 200, 400, 800, 1600, 3200, 5000]
+        );
         assert_eq!(delays_ms(Failure::Unanswered(String::new()), 0.0), [25, 50]);
         assert!(delays_ms(Error::invalid("no").into(), 0.0).is_empty());
     }

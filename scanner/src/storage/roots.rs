@@ -21,14 +21,17 @@ use super::{File, Purpose, Reader, disk};
 enum Found<'a> {
     File(File),
     /// `glob` is what follows the folder's name in the path.
-    Folder { name: String, place: Place, glob: &'a str },
+    Folder {
+        name: String,
+        place: Place,
+        glob: &'a str,
+    },
     Nothing,
 }
 
 pub(super) async fn open(reader: &Reader, path: &str) -> Result<Listing> {
     let address = Address::parse(path)?;
-    // Elsewhere `?` is a glob or part of a name, not the start of a secret.
-    let shown = if matches!(address, Address::Web(_)) { redact_url(path) } else { path.to_owned() };
+    let shown = redact_url(path);
     let found = match &address {
         Address::Disk(path) => on_disk(reader, path),
         Address::Bucket { base, bucket, key } => in_bucket(reader, base, bucket, key).await,
@@ -36,25 +39,40 @@ pub(super) async fn open(reader: &Reader, path: &str) -> Result<Listing> {
     };
     let named = |error: Error| error.context(format!("cannot read '{shown}'"));
     let found = found.map_err(named)?;
-    let text = if let Found::Folder { glob, .. } = found { glob } else { "" };
+    let text = if let Found::Folder { glob, .. } = found {
+        glob
+    } else {
+        ""
+    };
     let (glob, progress) = Glob::new(text).map_err(named)?;
     let root = match found {
         Found::File(file) => Root::File(file),
         Found::Folder { name, place, .. } => Root::Folder(Node::new(name, place, progress)),
         Found::Nothing => return Err(no_match(&shown)),
     };
-    let tree = Tree { reader: reader.clone(), glob, partitions: Default::default() };
+    let tree = Tree {
+        reader: reader.clone(),
+        glob,
+        partitions: Default::default(),
+    };
     Listing::new(&shown, tree, root, !text.is_empty()).await
 }
 
 fn as_folder(path: &str) -> String {
-    if path.is_empty() || path.ends_with('/') { path.to_owned() } else { format!("{path}/") }
+    if path.is_empty() || path.ends_with('/') {
+        path.to_owned()
+    } else {
+        format!("{path}/")
+    }
 }
 
 /// The longest start of the path that exists is literal, whatever characters it has.
 fn on_disk<'a>(reader: &Reader, path: &'a str) -> Result<Found<'a>> {
     let shortest = start_of_glob(path).unwrap_or(path.len());
-    let cuts = path.rmatch_indices('/').map(|(slash, _)| slash + 1).chain([0]);
+    let cuts = path
+        .rmatch_indices('/')
+        .map(|(slash, _)| slash + 1)
+        .chain([0]);
     let cuts = cuts.filter(|cut| (shortest..path.len()).contains(cut));
     for cut in [path.len()].into_iter().chain(cuts) {
         let (literal, glob) = path.split_at(cut);
@@ -63,16 +81,30 @@ fn on_disk<'a>(reader: &Reader, path: &'a str) -> Result<Found<'a>> {
             Err(_) if cut > shortest => continue,
             verdict => verdict?,
         }
-        let Some(stat) = disk::stat(&real)? else { continue };
+        let Some(stat) = disk::stat(&real)? else {
+            continue;
+        };
         match disk::kind(&stat) {
             FileType::Directory => {
-                let place = Place::Disk(Arc::new(disk::Folder { path: real, parent: None }));
-                return Ok(Found::Folder { name: as_folder(literal), place, glob });
+                let place = Place::Disk(Arc::new(disk::Folder {
+                    path: real,
+                    parent: None,
+                }));
+                return Ok(Found::Folder {
+                    name: as_folder(literal),
+                    place,
+                    glob,
+                });
             }
             _ if literal.ends_with('/') => {}
             FileType::RegularFile => {
                 reader.caller.stats.count_request(Purpose::Find);
-                return Ok(Found::File(disk::file(path.to_owned(), real, &stat, reader.settle())));
+                return Ok(Found::File(disk::file(
+                    path.to_owned(),
+                    real,
+                    &stat,
+                    reader.settle(),
+                )));
             }
             _ => return Err(Error::invalid("it is not a regular file or a folder")),
         }
@@ -88,34 +120,64 @@ async fn in_bucket<'a>(
 ) -> Result<Found<'a>> {
     let (folder, glob) = key.split_at(start_of_glob(key).unwrap_or(key.len()));
     let folder = as_folder(folder);
-    let root = Cursor { prefix: format!("{folder}{}", literal_start(glob)), folder, after: None };
+    let root = Cursor {
+        prefix: format!("{folder}{}", literal_start(glob)),
+        folder,
+        after: None,
+    };
     let may_be_object = !key.is_empty() && !key.ends_with('/');
     reader.grant().check_key(name, key)?;
     let (matcher, progress) = Glob::new(glob)?;
     let bucket = reader.bucket(name);
     let file = |listed: Listed| {
         let (bucket, version) = (name.clone(), listed.version);
-        let location = Location::Bucket { bucket, key: key.to_owned(), version };
-        Found::File(File::new(format!("{base}{key}"), listed.size, location, reader.settle()))
+        let location = Location::Bucket {
+            bucket,
+            key: key.to_owned(),
+            version,
+        };
+        Found::File(File::new(
+            format!("{base}{key}"),
+            listed.size,
+            location,
+            reader.settle(),
+        ))
     };
     let is_denied = |error: &Error| error.kind() == ErrorKind::Denied;
     // Without the right to list, S3 refuses to say that an object is missing.
     let head = || async {
         let found = bucket.head(&reader.caller, key).await;
-        found.or_else(|error| if is_denied(&error) { Ok(None) } else { Err(error) })
+        found.or_else(|error| {
+            if is_denied(&error) {
+                Ok(None)
+            } else {
+                Err(error)
+            }
+        })
     };
 
     // A name with an extension is most likely an object. Any other is most likely a folder, and
     // a listing of its key, without the slash, shows an object of that name as well.
     let is_plain = may_be_object && glob.is_empty();
-    let head_first = is_plain && key.rsplit('/').next().is_some_and(|leaf| leaf.contains('.'));
+    let head_first = is_plain
+        && key
+            .rsplit('/')
+            .next()
+            .is_some_and(|leaf| leaf.contains('.'));
     let mut object = if head_first { head().await? } else { None };
     if let Some(listed) = object.take_if(|listed| listed.size > 0) {
         return Ok(file(listed));
     }
-    let index = |root| BucketIndex::new(bucket.clone(), reader.caller.clone(), root, reader.caches());
-    let (mut listed, enters) = (index(root.clone()), |leaf: &str| matcher.enter(&progress, leaf).is_some());
-    let first_prefix = if is_plain && !head_first { key } else { &root.prefix };
+    let index =
+        |root| BucketIndex::new(bucket.clone(), reader.caller.clone(), root, reader.caches());
+    let (mut listed, enters) = (index(root.clone()), |leaf: &str| {
+        matcher.enter(&progress, leaf).is_some()
+    });
+    let first_prefix = if is_plain && !head_first {
+        key
+    } else {
+        &root.prefix
+    };
     let mut opened = match reader.grant().check_key(name, &root.folder) {
         Ok(()) => listed.open(first_prefix, enters).await,
         refused => refused,
@@ -146,17 +208,32 @@ async fn in_bucket<'a>(
     }
     opened?;
     let name = format!("{base}{}", root.folder);
-    Ok(Found::Folder { name, place: Place::Bucket(Arc::new(listed), root), glob })
+    Ok(Found::Folder {
+        name,
+        place: Place::Bucket(Arc::new(listed), root),
+        glob,
+    })
 }
 
 async fn on_web(reader: &Reader, url: &Url, shown: &str) -> Result<Found<'static>> {
     reader.grant().check_url(url)?;
-    let link = Link { url: url.clone(), grant: reader.grant().clone() };
+    let link = Link {
+        url: url.clone(),
+        grant: reader.grant().clone(),
+    };
     let (network, caller) = (reader.network().clone(), reader.caller.clone());
-    let probe = async move { network.find(&caller, || link.probe(&network, &caller.stats)).await };
+    let probe = async move {
+        network
+            .find(&caller, || link.probe(&network, &caller.stats))
+            .await
+    };
     let probe = reader.network().spawn(probe).await?;
     let (url, secret) = (without_secrets(url), reader.keep_secret(url));
-    let location = Location::Web { url, secret, version: probe.version };
+    let location = Location::Web {
+        url,
+        secret,
+        version: probe.version,
+    };
     let file = File::new(shown.to_owned(), probe.size, location, reader.settle());
     if let Some(copy) = probe.copy {
         reader.keep_copy(&file, copy);

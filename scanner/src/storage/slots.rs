@@ -23,7 +23,10 @@ pub(super) struct Slot(Option<Arc<Mutex<Queue>>>);
 
 impl Slots {
     pub fn new(count: usize) -> Self {
-        Self(Arc::new(Mutex::new(Queue { free: count, waiting: VecDeque::new() })))
+        Self(Arc::new(Mutex::new(Queue {
+            free: count,
+            waiting: VecDeque::new(),
+        })))
     }
 
     /// A query's listings go before its reads, since more reads wait on their replies.
@@ -42,7 +45,8 @@ impl Slots {
             }
             turn
         };
-        turn.await.expect("a waiter leaves the queue only to be given a slot")
+        turn.await
+            .expect("a waiter leaves the queue only to be given a slot")
     }
 }
 
@@ -65,7 +69,9 @@ impl Drop for Slot {
     fn drop(&mut self) {
         let Some(queue) = self.0.take() else { return };
         loop {
-            let Some(waiter) = queue.lock().release() else { return };
+            let Some(waiter) = queue.lock().release() else {
+                return;
+            };
             match waiter.send(Slot(Some(queue.clone()))) {
                 Ok(()) => return,
                 // Passed on by this loop, since dropping it would recurse for each waiter gone.
@@ -92,10 +98,16 @@ mod tests {
             (modest, Purpose::Read),
         ];
         let mut waiters = asks.map(|(query, purpose)| Box::pin(slots.acquire(query, purpose)));
-        assert!(waiters.iter_mut().all(|waiter| waiter.now_or_never().is_none()));
+        assert!(
+            waiters
+                .iter_mut()
+                .all(|waiter| waiter.now_or_never().is_none())
+        );
         for next in [2, 3, 0, 1] {
             drop(slot);
-            slot = (&mut waiters[next]).now_or_never().expect("it is this waiter's turn");
+            slot = (&mut waiters[next])
+                .now_or_never()
+                .expect("it is this waiter's turn");
         }
     }
 

@@ -52,18 +52,34 @@ const DELTA_LOG: &str = "_delta_log";
 
 impl Node {
     pub fn new(name: String, place: Place, progress: Progress) -> Arc<Self> {
-        Arc::new(Self { name, place, progress, part: OnceLock::new() })
+        Arc::new(Self {
+            name,
+            place,
+            progress,
+            part: OnceLock::new(),
+        })
     }
 
     /// The folder's own name.
     pub fn leaf(&self) -> &str {
-        self.name.trim_end_matches('/').rsplit('/').next().unwrap_or_default()
+        self.name
+            .trim_end_matches('/')
+            .rsplit('/')
+            .next()
+            .unwrap_or_default()
     }
 
     /// Sorts before the names of the files still to be found here, and after all earlier ones.
     pub fn position(&self) -> String {
         match &self.place {
-            Place::Bucket(_, Cursor { folder, after: Some(after), .. }) => {
+            Place::Bucket(
+                _,
+                Cursor {
+                    folder,
+                    after: Some(after),
+                    ..
+                },
+            ) => {
                 // The suffix sets it apart from the folder itself when only its marker was seen.
                 format!("{}{}\0", self.name, &after[folder.len()..])
             }
@@ -75,7 +91,11 @@ impl Node {
     pub async fn part(&self, tree: &Arc<Tree>, shared: Option<PageRequest>) -> Result<Arc<Part>> {
         let start = || {
             let (tree, name, progress) = (tree.clone(), self.name.clone(), self.progress.clone());
-            let lister = Lister { tree, name, progress };
+            let lister = Lister {
+                tree,
+                name,
+                progress,
+            };
             lister.list(self.place.clone(), shared).boxed().shared()
         };
         self.part.get_or_init(start).clone().await
@@ -90,7 +110,14 @@ struct Lister {
 
 impl Lister {
     async fn list(self, place: Place, shared: Option<PageRequest>) -> Result<Arc<Part>> {
-        let shown = format!("cannot list '{}'", if self.name.is_empty() { "." } else { &self.name });
+        let shown = format!(
+            "cannot list '{}'",
+            if self.name.is_empty() {
+                "."
+            } else {
+                &self.name
+            }
+        );
         let part = match place {
             Place::Disk(folder) => disk::blocking(move || self.list_disk(&folder)).await,
             Place::Bucket(index, cursor) => self.list_bucket(&index, &cursor, shared).await,
@@ -111,7 +138,8 @@ impl Lister {
                 Entry::Folder(folder) => self.add_folder(&mut part, &name, Place::Disk(folder)),
                 Entry::File(path, stat) => {
                     let name = format!("{}{name}", self.name);
-                    part.files.push(disk::file(name, path, &stat, reader.settle()));
+                    part.files
+                        .push(disk::file(name, path, &stat, reader.settle()));
                 }
             }
         }
@@ -132,8 +160,17 @@ impl Lister {
             let is_marker = name.is_empty() || listed.size == 0 && name.ends_with("_$folder$");
             if !is_marker && self.tree.glob.takes_file(&self.progress, name) {
                 let (name, bucket) = (format!("{}{name}", self.name), index.bucket.name.clone());
-                let location = Location::Bucket { bucket, key, version: listed.version };
-                part.files.push(File::new(name, listed.size, location, self.tree.reader.settle()));
+                let location = Location::Bucket {
+                    bucket,
+                    key,
+                    version: listed.version,
+                };
+                part.files.push(File::new(
+                    name,
+                    listed.size,
+                    location,
+                    self.tree.reader.settle(),
+                ));
             }
         }
         for key in entries.folders {
@@ -141,7 +178,11 @@ impl Lister {
             self.add_folder(&mut part, &key[cursor.folder.len()..key.len() - 1], place);
         }
         part.rest = entries.rest.map(|rest| {
-            Node::new(self.name.clone(), Place::Bucket(index.clone(), rest), self.progress.clone())
+            Node::new(
+                self.name.clone(),
+                Place::Bucket(index.clone(), rest),
+                self.progress.clone(),
+            )
         });
         Ok(part)
     }

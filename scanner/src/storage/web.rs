@@ -41,21 +41,35 @@ pub(super) fn without_secrets(url: &Url) -> String {
 impl Link {
     /// One try. Asks for a byte, because a URL signed for GET refuses HEAD.
     pub async fn probe(&self, network: &Network, stats: &IoStats) -> Result<Probe, Failure> {
-        let response = self.send(network, stats, Purpose::Find, None, &(0..1)).await?;
+        let response = self
+            .send(network, stats, Purpose::Find, None, &(0..1))
+            .await?;
         let version = version(&response);
         match (response.status(), content_range(&response)) {
             (StatusCode::PARTIAL_CONTENT, (_, Some(size))) => {
                 // Read, so that the connection can be used again.
                 _ = response.bytes_stream().next().await;
-                Ok(Probe { size, version, copy: None })
+                Ok(Probe {
+                    size,
+                    version,
+                    copy: None,
+                })
             }
             (StatusCode::PARTIAL_CONTENT, _) => {
                 Err(Error::bad_data("the server does not tell the file's size").into())
             }
-            (StatusCode::RANGE_NOT_SATISFIABLE, _) => Ok(Probe { size: 0, version, copy: None }),
+            (StatusCode::RANGE_NOT_SATISFIABLE, _) => Ok(Probe {
+                size: 0,
+                version,
+                copy: None,
+            }),
             (StatusCode::OK, _) => {
                 let (copy, size) = download(response, stats).await?;
-                Ok(Probe { size, version, copy: Some(Arc::new(copy)) })
+                Ok(Probe {
+                    size,
+                    version,
+                    copy: Some(Arc::new(copy)),
+                })
             }
             (status, _) => Err(refused(status)),
         }
@@ -69,7 +83,9 @@ impl Link {
         etag: Option<&str>,
         range: &Range<u64>,
     ) -> Result<Reply, Failure> {
-        let response = self.send(network, stats, Purpose::Read, etag, range).await?;
+        let response = self
+            .send(network, stats, Purpose::Read, etag, range)
+            .await?;
         let (start, file_size) = match (response.status().as_u16(), content_range(&response)) {
             (206, (Some(start), size)) => (start, size),
             (206, _) => return Err(Error::bad_data("the reply has no valid Content-Range").into()),
@@ -78,8 +94,16 @@ impl Link {
             _ => return Err(refused(response.status())),
         };
         let version = version(&response);
-        let body = response.bytes_stream().map_err(|error| Failure::of_transport(&error)).boxed();
-        Ok(Reply { start, file_size, version, body })
+        let body = response
+            .bytes_stream()
+            .map_err(|error| Failure::of_transport(&error))
+            .boxed();
+        Ok(Reply {
+            start,
+            file_size,
+            version,
+            body,
+        })
     }
 
     /// Follows redirects. User info stays with its origin, since only a relative link keeps it.
@@ -99,10 +123,13 @@ impl Link {
                 request = request.header(IF_MATCH, etag);
             }
             stats.count_request(purpose);
-            let response = request.send().await.map_err(|error| match error.is_builder() {
-                true => Error::invalid("the URL cannot be requested").into(),
-                false => Failure::of_transport(&error),
-            })?;
+            let response = request
+                .send()
+                .await
+                .map_err(|error| match error.is_builder() {
+                    true => Error::invalid("the URL cannot be requested").into(),
+                    false => Failure::of_transport(&error),
+                })?;
             match header(&response, LOCATION).filter(|_| response.status().is_redirection()) {
                 Some(target) => url = self.redirect(&url, target)?,
                 None => return Ok(response),
@@ -114,8 +141,14 @@ impl Link {
     fn redirect(&self, from: &Url, target: &str) -> Result<Url> {
         let is_safe = |to: &Url| to.scheme() == "https" || to.scheme() == from.scheme();
         let unsafe_target = || Error::invalid("redirected to an invalid or less secure URL");
-        let to = from.join(target).ok().filter(is_safe).ok_or_else(unsafe_target)?;
-        self.grant.check_url(&to).map_err(|error| error.context("redirected"))?;
+        let to = from
+            .join(target)
+            .ok()
+            .filter(is_safe)
+            .ok_or_else(unsafe_target)?;
+        self.grant
+            .check_url(&to)
+            .map_err(|error| error.context("redirected"))?;
         Ok(to)
     }
 }
@@ -127,7 +160,11 @@ async fn download(mut reply: Response, stats: &IoStats) -> Result<(std::fs::File
     };
     let mut copy = tokio::fs::File::from_std(tempfile::tempfile().map_err(unwritable)?);
     let mut size = 0;
-    while let Some(chunk) = reply.chunk().await.map_err(|error| Failure::of_transport(&error))? {
+    while let Some(chunk) = reply
+        .chunk()
+        .await
+        .map_err(|error| Failure::of_transport(&error))?
+    {
         stats.bytes_fetched.fetch_add(chunk.len() as u64, Relaxed);
         size += chunk.len() as u64;
         copy.write_all(&chunk).await.map_err(unwritable)?;
@@ -147,12 +184,18 @@ fn header(response: &Response, name: HeaderName) -> Option<&str> {
 fn version(response: &Response) -> Version {
     let modified = header(response, LAST_MODIFIED);
     let modified = modified.and_then(|text| chrono::DateTime::parse_from_rfc2822(text).ok());
-    Version::new(header(response, ETAG).map(str::to_owned), modified.map(|at| at.timestamp()))
+    Version::new(
+        header(response, ETAG).map(str::to_owned),
+        modified.map(|at| at.timestamp()),
+    )
 }
 
 /// The first position and the file's size, from `bytes 0-9/100`.
 fn content_range(response: &Response) -> (Option<u64>, Option<u64>) {
     let text = header(response, CONTENT_RANGE).and_then(|text| text.strip_prefix("bytes "));
     let start = text.and_then(|text| text.split_once('-')?.0.trim().parse().ok());
-    (start, text.and_then(|text| text.split_once('/')?.1.trim().parse().ok()))
+    (
+        start,
+        text.and_then(|text| text.split_once('/')?.1.trim().parse().ok()),
+    )
 }
