@@ -18,6 +18,7 @@ mod cache;
 mod descriptor;
 mod error;
 mod filter;
+mod packed;
 mod parquet;
 mod plan;
 mod run;

@@ -1,9 +1,13 @@
 //! The engine as its users see it: SQL in, rows or an error out.
 
 mod dialect;
+mod differential;
+mod files;
 mod harness;
 mod integers;
 mod life;
 mod memory;
 mod names;
+mod s3;
+mod scan;
 mod statements;

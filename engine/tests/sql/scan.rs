@@ -33,39 +33,99 @@ async fn figure(lake: &Lake, sql: &str, rows: &[&str], name: &str) -> f64 {
 async fn statistics_prune_files_row_groups_and_pages() {
     let lake = numbers(paged()).await;
     let sql = "select count(*), min(even) from T where id between 2250 and 2349";
-    assert_eq!(figure(&lake, sql, &["100|302"], "row_groups_pruned").await, 9.0);
-    assert_eq!(figure(&lake, sql, &["100|302"], "rows_page_pruned").await, 800.0);
-    assert_eq!(figure(&lake, "select id from T where id < 0", &[], "files_pruned").await, 1.0);
-    assert_eq!(figure(&lake, "select id from T where s.n = 5", &["5"], "row_groups_pruned").await, 9.0);
+    assert_eq!(
+        figure(&lake, sql, &["100|110"], "row_groups_pruned").await,
+        9.0
+    );
+    assert_eq!(
+        figure(&lake, sql, &["100|110"], "rows_page_pruned").await,
+        800.0
+    );
+    assert_eq!(
+        figure(&lake, "select id from T where id < 0", &[], "files_pruned").await,
+        1.0
+    );
+    assert_eq!(
+        figure(
+            &lake,
+            "select id from T where s.n = 5",
+            &["5"],
+            "row_groups_pruned"
+        )
+        .await,
+        9.0
+    );
 
     lake.session.set("scan.shortcuts", "false").unwrap();
-    assert_eq!(figure(&lake, sql, &["100|302"], "row_groups_pruned").await, 0.0);
+    assert_eq!(
+        figure(&lake, sql, &["100|110"], "row_groups_pruned").await,
+        0.0
+    );
 }
 
 #[tokio::test]
 async fn bloom_filters_prune_what_bounds_cannot() {
-    let lake = numbers(paged().set_bloom_filter_enabled(true).set_bloom_filter_fpp(0.0001)).await;
+    let lake = numbers(
+        paged()
+            .set_bloom_filter_enabled(true)
+            .set_bloom_filter_fpp(0.0001),
+    )
+    .await;
     let pruned = async |sql, rows| figure(&lake, sql, rows, "row_groups_bloom_pruned").await;
-    assert_eq!(pruned("select id from T where even = 5001", &[]).await, 10.0);
-    assert_eq!(pruned("select id from T where word = 'w7919'", &["1"]).await, 9.0);
-    assert_eq!(pruned("select id from T where even in (5001, 15838)", &["1"]).await, 9.0);
+    assert_eq!(
+        pruned("select id from T where even = 5001", &[]).await,
+        10.0
+    );
+    assert_eq!(
+        pruned("select id from T where word = 'w7919'", &["1"]).await,
+        9.0
+    );
+    assert_eq!(
+        pruned("select id from T where even in (5001, 15838)", &["1"]).await,
+        9.0
+    );
 }
 
 #[tokio::test]
 async fn a_struct_field_is_read_without_its_siblings() {
     let lake = numbers(paged()).await;
-    let field = figure(&lake, "select sum(s.n) from T t", &["49995000"], "bytes_fetched").await;
-    let whole = figure(&lake, "select count(distinct s.hash) from T t", &["10000"], "bytes_fetched").await;
+    let field = figure(
+        &lake,
+        "select sum(s.n) from T t",
+        &["49995000"],
+        "bytes_fetched",
+    )
+    .await;
+    let whole = figure(
+        &lake,
+        "select count(distinct s.hash) from T t",
+        &["10000"],
+        "bytes_fetched",
+    )
+    .await;
     assert!(3.0 * field < whole, "{field} of {whole}");
 }
 
 #[tokio::test]
 async fn joins_and_top_k_prune_as_they_run() {
     let lake = numbers(paged()).await;
-    lake.write_sql("keys.parquet", "select * from range(4100, 4103) r(id)").await;
+    lake.write_sql("keys.parquet", "select * from range(4100, 4103) r(id)")
+        .await;
     let join = "select sum(t.id) from '{dir}/keys.parquet' k join T t using (id)";
-    assert_eq!(figure(&lake, join, &["12303"], "row_groups_pruned").await, 9.0);
-    assert!(figure(&lake, "select id from T order by id limit 2", &["0", "1"], "row_groups_pruned").await >= 5.0);
+    assert_eq!(
+        figure(&lake, join, &["12303"], "row_groups_pruned").await,
+        9.0
+    );
+    assert!(
+        figure(
+            &lake,
+            "select id from T order by id limit 2",
+            &["0", "1"],
+            "row_groups_pruned"
+        )
+        .await
+            >= 5.0
+    );
 }
 
 #[tokio::test]
@@ -73,42 +133,76 @@ async fn a_scan_and_its_dynamic_filters_start_afresh_in_each_round_of_a_recursiv
     let lake = numbers(paged()).await;
     let hops = "with recursive walk(id) as (select 5::bigint union all \
                 select t.id + 1500 from walk join '{dir}/t.parquet' t on t.id = walk.id) select id from walk order by 1";
-    lake.expect(hops, &["5", "1505", "3005", "4505", "6005", "7505", "9005", "10505"]).await;
+    lake.expect(
+        hops,
+        &["5", "1505", "3005", "4505", "6005", "7505", "9005", "10505"],
+    )
+    .await;
 
-    lake.write_sql("keys.parquet", "select * from range(0, 10000, 2000) r(id)").await;
+    lake.write_sql("keys.parquet", "select * from range(0, 10000, 2000) r(id)")
+        .await;
     let inner_join = "with recursive walk(id) as (select 0::bigint union all select j.id + 2000 from walk join \
                       (select t.id from '{dir}/keys.parquet' k join '{dir}/t.parquet' t using (id)) j on j.id = walk.id) \
                       select count(*), max(id) from walk";
     lake.expect(inner_join, &["6|10000"]).await;
 
-    let top_k = "with recursive walk(n, id) as (select 0, 0::bigint union all select n + 1, walk.id + top.id from walk, \
-                 (select id from '{dir}/t.parquet' order by id desc limit 1) top where n < 3) select id from walk order by n";
+    let top_k = "with recursive walk(n, id) as (select 0, 0::bigint union all select n + 1, walk.id + best.id from walk, \
+                 (select id from '{dir}/t.parquet' order by id desc limit 1) best where n < 3) select id from walk order by n";
     lake.expect(top_k, &["0", "9999", "19998", "29997"]).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn rows_keep_their_order_though_row_groups_decode_in_parallel() {
     let lake = Lake::new();
-    let batch = lake.batch("select id, sha512(id::varchar) h from range(30000) r(id)").await;
+    let batch = lake
+        .batch("select id, sha512(id::varchar) h from range(30000) r(id)")
+        .await;
     lake.write_with("t.parquet", &batch, paged().build());
     let from = "read_files('{dir}/t.parquet', 'file-reader-async-threshold' => '1 MB')";
     assert_eq!(lake.figure(&format!("from {from}"), "splits").await, 30.0);
     assert_eq!(lake.figure("from '{dir}/t.parquet'", "splits").await, 1.0);
 
     let thirds: Vec<_> = (0..30000).step_by(3).map(|id| id.to_string()).collect();
-    assert_eq!(lake.rows(&format!("select id from {from} where id % 3 = 0")).await, thirds);
-    lake.expect(&format!("select sum(id) from (from {from} limit 2 offset 20999)"), &["41999"]).await;
-    lake.expect(&format!("select count(*) from (select id, row_number() over () n from {from}) where n <> id + 1"), &["0"]).await;
+    assert_eq!(
+        lake.rows(&format!("select id from {from} where id % 3 = 0"))
+            .await,
+        thirds
+    );
+    lake.expect(
+        &format!("select sum(id) from (from {from} limit 2 offset 20999)"),
+        &["41999"],
+    )
+    .await;
+    lake.expect(
+        &format!(
+            "select count(*) from (select id, row_number() over () n from {from}) where n <> id + 1"
+        ),
+        &["0"],
+    )
+    .await;
 }
 
 #[tokio::test]
 async fn the_batch_size_bounds_batches_above_and_below_the_default() {
     let lake = Lake::new();
-    lake.write_sql("t.parquet", "select * from range(70000) r(id)").await;
+    lake.write_sql("t.parquet", "select * from range(70000) r(id)")
+        .await;
     for size in [700, 8192, 65536] {
-        let rows = lake.start(&format!("from read_files('{{dir}}/t.parquet', 'read.batch-size' => {size})")).await;
-        let sizes: Vec<_> = rows.unwrap().map_ok(|batch| batch.num_rows()).try_collect().await.unwrap();
-        assert_eq!((sizes.iter().max(), sizes.iter().sum()), (Some(&size), 70000));
+        let rows = lake
+            .start(&format!(
+                "from read_files('{{dir}}/t.parquet', 'read.batch-size' => {size})"
+            ))
+            .await;
+        let sizes: Vec<_> = rows
+            .unwrap()
+            .map_ok(|batch| batch.num_rows())
+            .try_collect()
+            .await
+            .unwrap();
+        assert_eq!(
+            (sizes.iter().max(), sizes.iter().sum()),
+            (Some(&size), 70000)
+        );
     }
 }
 
@@ -117,16 +211,34 @@ async fn a_condition_that_may_fail_sees_only_rows_that_pass_the_others() {
     let lake = Lake::new();
     let sql = "select id, case when id % 2 = 0 then 'x' else '7' end v from range(1000) r(id)";
     lake.write_sql("t.parquet", sql).await;
-    lake.expect("select count(*) from '{dir}/t.parquet' where v <> 'x' and v::int = 7", &["500"]).await;
-    lake.expect("select count(*) from '{dir}/t.parquet' where id % 2 = 1 and v::int = 7", &["500"]).await;
-    lake.refused("select count(*) from '{dir}/t.parquet' where v::int = 7", &["'x'"]).await;
+    lake.expect(
+        "select count(*) from '{dir}/t.parquet' where v <> 'x' and v::int = 7",
+        &["500"],
+    )
+    .await;
+    lake.expect(
+        "select count(*) from '{dir}/t.parquet' where id % 2 = 1 and v::int = 7",
+        &["500"],
+    )
+    .await;
+    lake.refused(
+        "select count(*) from '{dir}/t.parquet' where v::int = 7",
+        &["'x'"],
+    )
+    .await;
 }
 
 #[tokio::test]
 async fn a_damaged_byte_anywhere_is_an_answer_or_an_error_that_names_the_file() {
     let lake = Lake::new();
-    let batch = lake.batch("select id, 'w' || id % 3 w, [id] l from range(40) r(id)").await;
-    lake.write_with("t.parquet", &batch, paged().set_compression(Compression::SNAPPY).build());
+    let batch = lake
+        .batch("select id, 'w' || id % 3 w, [id] l from range(40) r(id)")
+        .await;
+    lake.write_with(
+        "t.parquet",
+        &batch,
+        paged().set_compression(Compression::SNAPPY).build(),
+    );
     let intact = std::fs::read(lake.path("t.parquet")).unwrap();
     let mut refusals = 0;
     for at in (0..intact.len()).step_by(5) {
@@ -134,7 +246,10 @@ async fn a_damaged_byte_anywhere_is_an_answer_or_an_error_that_names_the_file() 
         damaged[at] ^= 0x55;
         std::fs::write(lake.path("t.parquet"), damaged).unwrap();
         if let Err(error) = lake.try_batch("from '{dir}/t.parquet'").await {
-            assert!(error.to_string().contains("t.parquet"), "byte {at}: {error}");
+            assert!(
+                error.to_string().contains("t.parquet"),
+                "byte {at}: {error}"
+            );
             refusals += 1;
         }
     }

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, new_null_array,
+};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::prep_null_mask_filter;
-use arrow::datatypes::{DataType, Int32Type, Schema, SchemaRef};
+use arrow::compute::{filter, prep_null_mask_filter};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::common::cast::as_boolean_array;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
@@ -20,7 +22,11 @@ use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExpr, conjunction};
 use datafusion::physical_plan::joins::{HashExpr, HashTableLookupExpr};
 
-use super::Values;
+use super::range::ValueRange;
+use super::substring::Substring;
+use super::verdicts::Verdicts;
+use super::{Selection, Values};
+use crate::packed::unpacked;
 use crate::schema::{conform, widens_to};
 
 type Expr = Arc<dyn PhysicalExpr>;
@@ -37,13 +43,16 @@ pub(crate) struct Conjunct {
     /// `expr` over `inputs` alone.
     narrow: Expr,
     schema: SchemaRef,
+    kernel: Option<Kernel>,
     rows_seen: AtomicUsize,
     rows_kept: AtomicUsize,
 }
 
-/// What a conjunct said of each value of a dictionary, kept while that dictionary lasts.
-#[derive(Default)]
-pub(crate) struct Verdicts(Option<(ArrayRef, Vec<bool>, bool)>);
+/// A faster way to the same answer, on packed values.
+enum Kernel {
+    Range(ValueRange),
+    Substring(Box<Substring>),
+}
 
 impl Conjunct {
     /// Joins the conditions that test the same single column, so that it is decoded once.
@@ -84,7 +93,14 @@ impl Conjunct {
                     },
                 )
             });
+            let kernel = match named[..] {
+                [input] => ValueRange::of(&expr, inputs.field(input).data_type())
+                    .map(Kernel::Range)
+                    .or_else(|| Some(Kernel::Substring(Box::new(Substring::of(&expr)?)))),
+                _ => None,
+            };
             Ok(Arc::new(Self {
+                kernel,
                 narrow: narrow.data()?,
                 schema: Arc::new(inputs.project(&named)?),
                 inputs: named,
@@ -114,6 +130,11 @@ impl Conjunct {
         self.required || self.pass_rate() < 0.7
     }
 
+    /// Whether it tests a value in about a nanosecond or less.
+    pub fn has_kernel(&self) -> bool {
+        matches!(self.kernel, Some(Kernel::Range(_)))
+    }
+
     /// One bit for each of `rows` rows of its inputs. `total_rows` is how many this and later calls
     /// will bring with the same `verdicts`, which decides whether a dictionary is worth testing.
     pub fn evaluate(
@@ -121,56 +142,77 @@ impl Conjunct {
         columns: &[Values],
         rows: usize,
         total_rows: usize,
-        verdicts: &mut Verdicts,
+        verdicts: &mut Option<Verdicts>,
     ) -> Result<BooleanBuffer> {
-        if let [Values::Array(array)] = columns
-            && let Some(dictionary) = array.as_dictionary_opt::<Int32Type>()
+        let [Values::Array(array)] = columns else {
+            let arrays = columns
+                .iter()
+                .zip(self.schema.fields())
+                .map(|(values, field)| values.expand(field.data_type(), rows));
+            return self.test(arrays.collect::<Result<_, _>>()?, rows);
+        };
+        if let Some(dictionary) = array.as_any_dictionary_opt()
             && dictionary.values().len() <= total_rows
-            && let Some((by_key, if_null)) = self.verdicts(dictionary.values(), verdicts)
         {
-            let keys = dictionary.keys().values();
-            let kept = BooleanBuffer::collect_bool(rows, |row| {
-                by_key.get(keys[row] as usize).is_some_and(|keep| *keep)
-            });
-            return Ok(match dictionary.nulls() {
-                Some(valid) if if_null => &kept | &!valid.inner(),
-                Some(valid) => &kept & valid.inner(),
-                None => kept,
-            });
+            if !verdicts
+                .as_ref()
+                .is_some_and(|known| Arc::ptr_eq(&known.values, dictionary.values()))
+            {
+                *verdicts = self.verdicts(dictionary.values());
+            }
+            if let Some(kept) = verdicts
+                .as_ref()
+                .and_then(|verdicts| verdicts.apply(dictionary))
+            {
+                return Ok(kept);
+            }
         }
-        let fields = self.schema.fields().iter();
-        let arrays = columns
-            .iter()
-            .zip(fields)
-            .map(|(values, field)| values.expand(field.data_type(), rows));
-        self.test(arrays.collect::<Result<_, _>>()?, rows)
+        self.test_column(&unpacked(array)?)
     }
 
     /// `None` if a value raises an error: it may be one that no wanted row has.
-    fn verdicts<'a>(
-        &self,
-        values: &ArrayRef,
-        verdicts: &'a mut Verdicts,
-    ) -> Option<(&'a [bool], bool)> {
-        if !verdicts
-            .0
-            .as_ref()
-            .is_some_and(|(known, ..)| Arc::ptr_eq(known, values))
-        {
-            let data_type = self.schema.field(0).data_type();
-            let by_key = self
-                .test(vec![conform(values, data_type).ok()?], values.len())
-                .ok()?;
-            let if_null = self
-                .test(vec![new_null_array(data_type, 1)], 1)
-                .ok()?
-                .value(0);
-            verdicts.0 = Some((values.clone(), by_key.iter().collect(), if_null));
+    fn verdicts(&self, values: &ArrayRef) -> Option<Verdicts> {
+        let null = || self.test(vec![new_null_array(self.schema.field(0).data_type(), 1)], 1);
+        let keeps_null = self.kernel.is_none() && null().ok()?.value(0);
+        Some(Verdicts::new(
+            values.clone(),
+            &self.test_column(values).ok()?,
+            keeps_null,
+        ))
+    }
+
+    fn test_column(&self, array: &ArrayRef) -> Result<BooleanBuffer> {
+        let in_general = |array: &ArrayRef| {
+            self.test(
+                vec![conform(array, self.schema.field(0).data_type())?],
+                array.len(),
+            )
+        };
+        let kept = match (&self.kernel, array.as_string_view_opt()) {
+            (Some(Kernel::Range(range)), _) => range.test(array),
+            (Some(Kernel::Substring(text)), Some(strings)) => match text.find(strings) {
+                Some(found) if text.is_exact => Some(if text.is_negated { !&found } else { found }),
+                Some(found) => {
+                    let verdicts =
+                        in_general(&filter(array, &BooleanArray::new(found.clone(), None))?)?;
+                    let kept = Selection::from_mask(found.clone())
+                        .refine(verdicts)
+                        .into_mask();
+                    Some(if text.is_negated {
+                        &kept | &!&found
+                    } else {
+                        kept
+                    })
+                }
+                None => None,
+            },
+            _ => None,
+        };
+        match (kept, array.nulls()) {
+            (Some(kept), Some(valid)) => Ok(&kept & valid.inner()),
+            (Some(kept), None) => Ok(kept),
+            (None, _) => in_general(array),
         }
-        verdicts
-            .0
-            .as_ref()
-            .map(|(_, by_key, if_null)| (by_key.as_slice(), *if_null))
     }
 
     /// Whether it names only `input`, a float column, and is not true of NaN.

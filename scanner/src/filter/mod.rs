@@ -1,26 +1,34 @@
 //! A scan's filter, whatever the format: which containers it rules out, and which rows it keeps.
 
+mod bits;
 mod conjunct;
 mod prune;
+mod range;
 mod selection;
+mod substring;
+mod verdicts;
 
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, AsArray, UInt32Array};
 use arrow::datatypes::{DataType, SchemaRef};
 use arrow::error::ArrowError;
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
+use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::expressions::BinaryExpr;
+use datafusion::physical_expr::utils::split_disjunction;
 use datafusion::physical_expr::{PhysicalExpr, split_conjunction};
 use datafusion::physical_expr_common::physical_expr::{
     snapshot_generation, snapshot_physical_expr,
 };
 use parking_lot::Mutex;
 
-pub(crate) use conjunct::{Conjunct, Verdicts};
+pub(crate) use conjunct::Conjunct;
 pub(crate) use prune::{Bounds, Pruner};
 pub(crate) use selection::Selection;
 
+use crate::packed::{dictionary, wide_keys};
 use crate::schema::conform;
 
 /// Rows of one column, in whatever form they were decoded to.
@@ -40,6 +48,18 @@ impl Values {
                 Ok(ScalarValue::try_from_array(value, 0)?.to_array_of_size(rows)?)
             }
         }
+    }
+
+    /// These rows as a dictionary with 32-bit keys, whose values are of the relation's type.
+    pub fn as_dictionary(&self, data_type: &DataType, rows: usize) -> Result<ArrayRef, ArrowError> {
+        let (keys, values) = match self {
+            Self::Constant(value) => (UInt32Array::from_value(0, rows), value),
+            Self::Array(array) => match wide_keys(array) {
+                Some(keys) => (keys, array.as_any_dictionary().values()),
+                None => (UInt32Array::from_iter_values(0..rows as u32), array),
+            },
+        };
+        dictionary(keys, conform(values, data_type)?)
     }
 }
 
@@ -74,6 +94,14 @@ impl Filter {
         })
     }
 
+    pub fn is_dynamic(&self) -> bool {
+        !self.dynamic.is_empty()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.fixed.is_empty() && self.dynamic.is_empty()
+    }
+
     pub fn current(&self) -> Result<Arc<Conditions>> {
         let known = self.current.lock().clone();
         if known.generation == generation(&self.dynamic) {
@@ -91,11 +119,12 @@ impl Filter {
     ) -> Result<Conditions> {
         // Read first: conditions may then be newer than their generation says, but never older.
         let generation = generation(dynamic);
-        let now = dynamic
+        let mut now = dynamic
             .iter()
             .cloned()
             .map(snapshot_physical_expr)
             .collect::<Result<Vec<_>>>()?;
+        now.extend(now.iter().filter_map(first_key_bound).collect::<Vec<_>>());
         let mut conjuncts = fixed.to_vec();
         conjuncts.extend(Conjunct::group(
             now.iter().flat_map(split_conjunction),
@@ -116,4 +145,51 @@ fn generation(dynamic: &[Arc<dyn PhysicalExpr>]) -> u64 {
         .iter()
         .map(snapshot_generation)
         .fold(0, u64::wrapping_add)
+}
+
+/// A top-k on several keys says `a > x OR a = x AND …`. That implies `a >= x`, which needs one column.
+fn first_key_bound(condition: &Arc<dyn PhysicalExpr>) -> Option<Arc<dyn PhysicalExpr>> {
+    let cases = split_disjunction(condition);
+    let (first, ties @ [_, ..]) = cases.split_first()? else {
+        return None;
+    };
+    let first = first.downcast_ref::<BinaryExpr>()?;
+    let compare = |operator| {
+        Arc::new(BinaryExpr::new(
+            first.left().clone(),
+            operator,
+            first.right().clone(),
+        )) as Arc<dyn PhysicalExpr>
+    };
+    let tie = compare(Operator::Eq);
+    match first.op() {
+        _ if !ties
+            .iter()
+            .all(|case| split_conjunction(case).contains(&&tie)) =>
+        {
+            None
+        }
+        Operator::Gt => Some(compare(Operator::GtEq)),
+        Operator::Lt => Some(compare(Operator::LtEq)),
+        _ => None,
+    }
+}
+
+impl Conditions {
+    pub fn worth_testing(&self) -> impl Iterator<Item = &Arc<Conjunct>> {
+        self.conjuncts
+            .iter()
+            .filter(|conjunct| conjunct.is_worth_testing())
+    }
+
+    /// The inputs that those name, ascending.
+    pub fn tested_inputs(&self) -> Vec<usize> {
+        let mut inputs: Vec<_> = self
+            .worth_testing()
+            .flat_map(|conjunct| conjunct.inputs.iter().copied())
+            .collect();
+        inputs.sort_unstable();
+        inputs.dedup();
+        inputs
+    }
 }

@@ -1,6 +1,7 @@
 //! The rows of a row group that are still wanted.
 
 use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::BooleanBufferBuilder;
 use arrow::buffer::BooleanBuffer;
@@ -14,6 +15,7 @@ pub(crate) struct Selection {
     mask: Option<BooleanBuffer>,
     rows: usize,
     count: usize,
+    spans: Arc<OnceLock<Vec<Range<usize>>>>,
 }
 
 impl Selection {
@@ -22,6 +24,7 @@ impl Selection {
             mask: None,
             rows,
             count: rows,
+            spans: Arc::default(),
         }
     }
 
@@ -31,6 +34,7 @@ impl Selection {
             mask: (count < rows).then_some(mask),
             rows,
             count,
+            spans: Arc::default(),
         }
     }
 
@@ -56,6 +60,11 @@ impl Selection {
     /// The bits of `range`; `None` if every row is selected.
     pub fn mask(&self, range: &Range<usize>) -> Option<BooleanBuffer> {
         Some(self.mask.as_ref()?.slice(range.start, range.len()))
+    }
+
+    pub fn into_mask(self) -> BooleanBuffer {
+        self.mask
+            .unwrap_or_else(|| BooleanBuffer::new_set(self.rows))
     }
 
     pub fn and(&self, other: &Self) -> Self {
@@ -89,7 +98,22 @@ impl Selection {
     }
 
     /// The runs of rows worth decoding: they cover the selection, and bridge its short gaps.
-    pub fn spans(&self) -> Vec<Range<usize>> {
+    pub fn spans(&self) -> &[Range<usize>] {
+        self.spans.get_or_init(|| self.find_spans())
+    }
+
+    /// Whether its spans cover most rows.
+    pub fn is_dense(&self) -> bool {
+        self.count > self.rows / 2
+            || self.spans().iter().map(Range::len).sum::<usize>() > self.rows / 2
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = usize> {
+        let all = (0..self.rows).take_while(|_| self.is_all());
+        all.chain(self.mask.iter().flat_map(BooleanBuffer::set_indices))
+    }
+
+    fn find_spans(&self) -> Vec<Range<usize>> {
         let Some(mask) = &self.mask else {
             return std::iter::once(0..self.rows)
                 .filter(|all| !all.is_empty())
@@ -119,13 +143,6 @@ mod tests {
 
     use super::*;
 
-    fn rows_of(selection: &Selection) -> Vec<usize> {
-        let all = 0..selection.rows;
-        selection
-            .mask(&all)
-            .map_or(all.collect(), |mask| mask.set_indices().collect())
-    }
-
     #[test]
     fn refining_keeps_exactly_the_marked_rows_and_spans_cover_them() {
         for seed in 0..200 {
@@ -140,15 +157,12 @@ mod tests {
                 .map(|_| random.random_bool(density))
                 .collect();
 
-            let expected = rows_of(&selection)
-                .into_iter()
-                .zip(&kept)
-                .filter(|(_, keep)| *keep);
+            let expected = selection.rows().zip(&kept).filter(|(_, keep)| *keep);
             let expected: Vec<_> = expected.map(|(row, _)| row).collect();
             let refined = selection.refine(kept);
-            assert_eq!(rows_of(&refined), expected, "seed {seed}");
-            let covered = Selection::from_spans(refined.spans(), rows).and(&refined);
-            assert_eq!(rows_of(&covered), expected, "seed {seed}");
+            assert_eq!(refined.rows().collect::<Vec<_>>(), expected, "seed {seed}");
+            let covered = Selection::from_spans(refined.spans().to_vec(), rows).and(&refined);
+            assert_eq!(covered.rows().collect::<Vec<_>>(), expected, "seed {seed}");
         }
     }
 }

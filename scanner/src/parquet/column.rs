@@ -6,83 +6,134 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray};
 use arrow::compute::cast;
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Float32Type, Float64Type};
+use parquet::arrow::FieldLevels;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelection};
-use parquet::basic::Encoding;
 use parquet::column::page::{PageIterator, PageReader};
 use parquet::errors::{ParquetError, Result};
-use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
+use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use parquet::file::serialized_reader::SerializedPageReader;
 
+use super::dictionary::{DictionaryDecoder, is_dictionary};
 use super::fetched::Fetched;
-use super::footer::{OpenFile, chunk_range};
+use super::footer::OpenFile;
 use super::layout::StoredColumn;
-use super::page_index::PageIndex;
 use crate::schema::struct_child;
 
-/// One column of one row group, and where its bytes are.
-#[derive(Clone, Copy)]
-pub(super) struct Chunks<'a> {
-    pub file: &'a OpenFile,
+/// One column of one row group, and its bytes.
+pub(super) struct Chunks {
+    pub file: Arc<OpenFile>,
     pub group: usize,
-    pub column: &'a StoredColumn,
-    pub fetched: &'a Fetched,
-    /// Needed if only some pages were fetched.
-    pub index: Option<&'a PageIndex>,
+    pub column: Arc<StoredColumn>,
+    pub fetched: Arc<Fetched>,
+    /// Only some pages were fetched, so they must be found through the page index.
+    pub by_index: bool,
 }
 
-/// Yields a column in its compact form: text as a dictionary where it is stored so, decimals narrow.
-pub(super) struct ColumnDecoder {
-    reader: ParquetRecordBatchReader,
-    depth: usize,
-    /// The chunk's dictionary as decoded, and as views.
-    dictionary: Option<(ArrayRef, ArrayRef)>,
+impl Chunks {
+    pub fn pages(&self, leaf: usize) -> Result<Box<dyn PageReader>> {
+        let index = self
+            .file
+            .footer
+            .page_index
+            .get()
+            .and_then(Option::as_ref)
+            .filter(|_| self.by_index);
+        let locations = index.map(|index| index.pages(self.group, leaf).to_vec());
+        let (chunk, rows) = (
+            self.file.chunk(self.group, leaf),
+            self.file.rows_in(self.group),
+        );
+        Ok(Box::new(SerializedPageReader::new(
+            self.fetched.clone(),
+            chunk,
+            rows,
+            locations,
+        )?))
+    }
+
+    /// The library's decoder for `levels`, over whatever `pages` gives for each of their leaves.
+    pub fn reader(
+        &self,
+        levels: &FieldLevels,
+        pages: &dyn Fn(usize) -> Result<Box<dyn PageReader>>,
+        selection: Option<RowSelection>,
+        window_rows: usize,
+    ) -> Result<LibraryDecoder> {
+        let source = PageSource {
+            chunks: self,
+            pages,
+        };
+        let reader = ParquetRecordBatchReader::try_new_with_row_groups(
+            levels,
+            &source,
+            window_rows,
+            selection,
+        )?;
+        Ok(LibraryDecoder {
+            reader,
+            depth: self.column.depth,
+        })
+    }
+}
+
+/// Yields a column in its packed form: a dictionary where it is stored as one, decimals narrow.
+pub(super) enum ColumnDecoder {
+    Library(LibraryDecoder),
+    Dictionary(DictionaryDecoder),
 }
 
 impl ColumnDecoder {
     /// Decodes the rows of `spans`, `window_rows` at a time.
     pub fn new(chunks: Chunks, spans: &[Range<usize>], window_rows: usize) -> Result<Self> {
-        let Chunks {
-            file,
-            group,
-            column,
-            ..
-        } = chunks;
-        let rows = file.rows_in(group);
-        let selection = (spans.first() != Some(&(0..rows)))
-            .then(|| RowSelection::from_consecutive_ranges(spans.iter().cloned(), rows));
-        let levels = match &column.dictionary_levels {
-            Some(levels) if is_all_dictionary(file.chunk(group, column.leaves.start)) => levels,
-            _ => &column.levels,
-        };
-        let reader = ParquetRecordBatchReader::try_new_with_row_groups(
-            levels,
-            &chunks,
-            window_rows,
-            selection,
-        )?;
-        Ok(Self {
-            reader,
-            depth: column.depth,
-            dictionary: None,
-        })
+        let (column, rows) = (&chunks.column, chunks.file.rows_in(chunks.group));
+        let is_partial = spans.first() != Some(&(0..rows));
+        if column.value_levels.is_some()
+            && chunks
+                .file
+                .chunk(chunks.group, column.leaves.start)
+                .encodings()
+                .any(is_dictionary)
+        {
+            return DictionaryDecoder::new(chunks, is_partial).map(Self::Dictionary);
+        }
+        let selection =
+            is_partial.then(|| RowSelection::from_consecutive_ranges(spans.iter().cloned(), rows));
+        let pages = |leaf| chunks.pages(column.root_leaf + leaf);
+        chunks
+            .reader(&column.levels, &pages, selection, window_rows)
+            .map(Self::Library)
     }
 
-    /// The next window, which the footer promises has `rows` rows.
+    /// The rows of `pieces`, which are the next window of the spans.
+    pub fn next(&mut self, pieces: &[Range<usize>]) -> Result<ArrayRef> {
+        match self {
+            Self::Library(decoder) => decoder.next(pieces.iter().map(Range::len).sum()),
+            Self::Dictionary(decoder) => decoder.next(pieces),
+        }
+    }
+}
+
+pub(super) struct LibraryDecoder {
+    reader: ParquetRecordBatchReader,
+    depth: usize,
+}
+
+pub(super) fn wrong_row_count() -> ParquetError {
+    ParquetError::General("a column has not as many rows as its row group".into())
+}
+
+impl LibraryDecoder {
     pub fn next(&mut self, rows: usize) -> Result<ArrayRef> {
         let batch = self
             .reader
             .next()
             .transpose()?
             .filter(|batch| batch.num_rows() == rows);
-        let batch = batch.ok_or_else(|| {
-            ParquetError::General("a column has not as many rows as its row group".into())
-        })?;
-        let mut array = batch.column(0).clone();
+        let mut array = batch.ok_or_else(wrong_row_count)?.column(0).clone();
         for _ in 0..self.depth {
             array = struct_child(array.as_struct(), 0)?;
         }
         Ok(match array.data_type() {
-            DataType::Dictionary(..) => self.with_views(&array)?,
             DataType::Float16 => {
                 one_nan::<Float32Type>(cast(&array, &DataType::Float32)?, f32::NAN)
             }
@@ -90,18 +141,6 @@ impl ColumnDecoder {
             DataType::Float64 => one_nan::<Float64Type>(array, f64::NAN),
             _ => array,
         })
-    }
-
-    fn with_views(&mut self, array: &ArrayRef) -> Result<ArrayRef> {
-        let array = array.as_any_dictionary();
-        let views = match &self.dictionary {
-            Some((known, views)) if known.to_data().ptr_eq(&array.values().to_data()) => {
-                views.clone()
-            }
-            _ => cast(array.values(), &DataType::Utf8View)?,
-        };
-        self.dictionary = Some((array.values().clone(), views.clone()));
-        Ok(array.with_values(views))
     }
 }
 
@@ -121,47 +160,28 @@ fn one_nan<T: ArrowPrimitiveType>(array: ArrayRef, nan: T::Native) -> ArrayRef {
     }
 }
 
-pub(super) fn is_all_dictionary(chunk: &ColumnChunkMetaData) -> bool {
-    let is_dictionary = |encoding| {
-        matches!(
-            encoding,
-            Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY
-        )
-    };
-    match chunk.page_encoding_stats_mask() {
-        Some(pages) => pages.encodings().all(is_dictionary),
-        // The chunk's list also names the encodings of its levels.
-        None => {
-            chunk.encodings().any(is_dictionary)
-                && !chunk
-                    .encodings()
-                    .any(|encoding| encoding == Encoding::PLAIN)
-        }
-    }
+struct PageSource<'a> {
+    chunks: &'a Chunks,
+    pages: &'a dyn Fn(usize) -> Result<Box<dyn PageReader>>,
 }
 
-impl RowGroups for Chunks<'_> {
+impl RowGroups for PageSource<'_> {
     fn num_rows(&self) -> usize {
-        self.file.rows_in(self.group)
+        self.chunks.file.rows_in(self.chunks.group)
     }
 
     fn column_chunks(&self, leaf: usize) -> Result<Box<dyn PageIterator>> {
-        let leaf = self.column.root_leaf + leaf;
-        let chunk = self.file.chunk(self.group, leaf);
-        let bytes = Arc::new(self.fetched.overlapping(&chunk_range(chunk)));
-        let locations = self
-            .index
-            .map(|index| index.pages(self.group, leaf).to_vec());
-        let pages = SerializedPageReader::new(bytes, chunk, self.num_rows(), locations)?;
-        Ok(Box::new(OneChunk(Some(Box::new(pages)))))
+        Ok(Box::new(OneChunk(Some((self.pages)(leaf)?))))
     }
 
     fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {
-        Box::new(std::iter::once(self.metadata().row_group(self.group)))
+        Box::new(std::iter::once(
+            self.metadata().row_group(self.chunks.group),
+        ))
     }
 
     fn metadata(&self) -> &ParquetMetaData {
-        &self.file.footer.metadata
+        &self.chunks.file.footer.metadata
     }
 }
 

@@ -15,7 +15,7 @@ pub(super) struct Fetched(BTreeMap<u64, Bytes>);
 impl Fetched {
     pub fn insert(&mut self, offset: u64, bytes: Bytes) {
         let end = offset + bytes.len() as u64;
-        if self.get(&(offset..end)).is_none() {
+        if !self.holds(&(offset..end)) {
             let inside = self
                 .0
                 .range(offset..end)
@@ -33,11 +33,18 @@ impl Fetched {
         (length <= rest.len()).then(|| rest.split_to(length))
     }
 
-    /// The pieces that overlap `range`.
-    pub fn overlapping(&self, range: &Range<u64>) -> Self {
-        let before_end = self.0.range(..range.end).rev();
-        let pieces =
-            before_end.take_while(|(start, piece)| *start + piece.len() as u64 > range.start);
+    pub fn holds(&self, range: &Range<u64>) -> bool {
+        let nearest = self.0.range(..=range.start).next_back();
+        range.is_empty()
+            || nearest.is_some_and(|(start, piece)| start + piece.len() as u64 >= range.end)
+    }
+
+    /// The pieces that overlap any of `ranges`.
+    pub fn overlapping(&self, ranges: impl Iterator<Item = Range<u64>>) -> Self {
+        let pieces = ranges.flat_map(|range| {
+            let before_end = self.0.range(..range.end).rev();
+            before_end.take_while(move |(start, piece)| *start + piece.len() as u64 > range.start)
+        });
         Self(
             pieces
                 .map(|(start, piece)| (*start, piece.clone()))

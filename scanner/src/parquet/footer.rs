@@ -15,11 +15,14 @@ use parquet::file::metadata::{
 use tokio::sync::{OnceCell, Semaphore};
 use trawl_resources::{Error, Reservation, Result, Share};
 
+use super::dictionary::is_dictionary;
 use super::fetched::Fetched;
 use super::layout::Layout;
 use super::page_index::{PageIndex, page_index_range};
 use super::{Caches, damaged};
+use crate::descriptor::ProjectedField;
 use crate::error::panic_message;
+use crate::schema::{partitions, same_name};
 use crate::storage::{CacheKey, File, IoStats, Reader};
 
 /// A remote file smaller than this is fetched whole, once: its round trips cost more than its bytes.
@@ -75,6 +78,20 @@ impl OpenFile {
         self.footer.metadata.row_group(group).column(leaf)
     }
 
+    /// Whether `field` is a constant here, or looks like keys of a small dictionary.
+    pub fn has_few_values(&self, field: &ProjectedField) -> bool {
+        let is_partition =
+            partitions(self.file.name()).any(|(key, _)| same_name(&key, &field.path[0]));
+        let column = self.footer.layout.column(field).ok().flatten();
+        let Some(column) = column.filter(|_| !is_partition && self.row_groups() > 0) else {
+            return true;
+        };
+        let (chunk, rows) = (self.chunk(0, column.leaves.start), self.rows_in(0) as i64);
+        column.value_levels.is_some()
+            && chunk.encodings().any(is_dictionary)
+            && chunk.uncompressed_size() <= 3 * rows + 16_384
+    }
+
     /// Adds to `fetched` whatever it lacks of `ranges`.
     pub(super) async fn fetch(
         &self,
@@ -82,7 +99,7 @@ impl OpenFile {
         fetched: &mut Fetched,
         mut ranges: Vec<Range<u64>>,
     ) -> Result<()> {
-        ranges.retain(|range| !range.is_empty() && fetched.get(range).is_none());
+        ranges.retain(|range| !fetched.holds(range));
         if ranges.is_empty() {
             return Ok(());
         }
@@ -278,7 +295,10 @@ fn footer_length(file: &File, tail: &[u8]) -> Result<u64> {
 fn check(metadata: &ParquetMetaData) -> Result<(), &'static str> {
     let leaves = metadata.file_metadata().schema_descr().num_columns();
     for group in metadata.row_groups() {
-        if group.num_rows() < 0 || group.num_columns() != leaves {
+        if group.num_rows() >> super::scan::ROW_BITS != 0 {
+            return Err("a row group has a negative number of rows, or more than 4 billion");
+        }
+        if group.num_columns() != leaves {
             return Err("a row group does not match the schema");
         }
         for chunk in group.columns() {

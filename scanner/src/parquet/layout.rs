@@ -10,10 +10,12 @@ use parquet::arrow::{
     ARROW_SCHEMA_META_KEY, FieldLevels, ProjectionMask, parquet_to_arrow_field_levels,
     parquet_to_arrow_schema,
 };
-use parquet::basic::{ConvertedType, Type as Physical};
+use parquet::basic::{Repetition, Type as Physical};
 use parquet::errors::Result;
 use parquet::file::metadata::FileMetaData;
-use parquet::schema::types::{ColumnDescPtr, SchemaDescPtr, SchemaDescriptor, Type};
+use parquet::schema::types::{
+    ColumnDescPtr, ColumnDescriptor, SchemaDescPtr, SchemaDescriptor, Type, TypePtr,
+};
 
 use crate::descriptor::ProjectedField;
 use crate::schema::{find_field, list_of, map_of};
@@ -71,8 +73,8 @@ pub(super) struct StoredColumn {
     /// The leaf that `levels` calls 0.
     pub root_leaf: usize,
     pub levels: FieldLevels,
-    /// Decodes text to a dictionary instead.
-    pub dictionary_levels: Option<FieldLevels>,
+    /// Decodes the values of a flat column without definition levels, as a dictionary page has them.
+    pub value_levels: Option<FieldLevels>,
 }
 
 impl StoredColumn {
@@ -95,7 +97,7 @@ impl Layout {
             .map(|field| as_decoded(field, &mut leaves, true))
             .collect();
         Ok(Self {
-            fields: as_seen_fields(&decoded),
+            fields: as_seen_fields(&decoded, true),
             decoded,
             parquet,
             arrow_schema,
@@ -129,32 +131,51 @@ impl Layout {
         };
         let leaves = first_leaf..first_leaf + leaf_count(data_type);
 
-        // A schema of this column alone, so that the cost does not grow with the width of the file.
-        let alone = Type::group_type_builder("schema")
-            .with_fields(vec![self.parquet.get_column_root_ptr(root_leaf)]);
-        let alone = SchemaDescriptor::new(Arc::new(alone.build()?));
-        let levels = |field: Field| {
-            let mask = ProjectionMask::leaves(&alone, leaves.clone().map(|leaf| leaf - root_leaf));
-            parquet_to_arrow_field_levels(&alone, mask, Some(&vec![field].into()))
-        };
+        let stored = self.parquet.get_column_root_ptr(root_leaf);
         let decoded = Field::clone(&self.decoded[root]);
-        let dictionary = match decoded.data_type() {
-            DataType::Utf8View if alone.column(0).converted_type() == ConvertedType::UTF8 => {
-                let text =
-                    DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8));
-                Some(decoded.clone().with_data_type(text))
-            }
-            _ => None,
-        };
+        let is_flat = !decoded.data_type().is_nested() && !decoded.data_type().is_null();
+        let value_levels = is_flat.then(|| {
+            levels(
+                as_required(&self.parquet.column(root_leaf))?,
+                0..1,
+                decoded.clone(),
+            )
+        });
         Ok(Some(StoredColumn {
             depth: steps.len() - 1,
             data_type: data_type.clone(),
             root_leaf,
-            dictionary_levels: dictionary.map(levels).transpose()?,
-            levels: levels(decoded)?,
+            value_levels: value_levels.transpose()?,
+            levels: levels(
+                stored,
+                leaves.start - root_leaf..leaves.end - root_leaf,
+                decoded,
+            )?,
             leaves,
         }))
     }
+}
+
+/// How to decode `leaves` of a column. Its schema stands alone, so that a wide file costs no more.
+fn levels(column: TypePtr, leaves: Range<usize>, decoded: Field) -> Result<FieldLevels> {
+    let alone = Type::group_type_builder("schema").with_fields(vec![column]);
+    let alone = SchemaDescriptor::new(Arc::new(alone.build()?));
+    parquet_to_arrow_field_levels(
+        &alone,
+        ProjectionMask::leaves(&alone, leaves),
+        Some(&vec![decoded].into()),
+    )
+}
+
+fn as_required(leaf: &ColumnDescriptor) -> Result<TypePtr> {
+    let required = Type::primitive_type_builder(leaf.name(), leaf.physical_type())
+        .with_repetition(Repetition::REQUIRED)
+        .with_logical_type(leaf.logical_type_ref().cloned())
+        .with_converted_type(leaf.converted_type())
+        .with_length(leaf.type_length())
+        .with_precision(leaf.type_precision())
+        .with_scale(leaf.type_scale());
+    required.build().map(Arc::new)
 }
 
 fn leaf_count(data_type: &DataType) -> usize {
@@ -228,8 +249,8 @@ fn as_decoded<'a>(
     Arc::new(Field::new(field.name(), data_type, field.is_nullable()))
 }
 
-/// Every field may be NULL, since another file may lack it. A repeated name gets a number.
-fn as_seen_fields(decoded: &Fields) -> Fields {
+/// A repeated name gets a number. A field stays required only inside a struct that is `required`.
+fn as_seen_fields(decoded: &Fields, required: bool) -> Fields {
     let mut taken: HashSet<_> = decoded.iter().map(|field| field.name().clone()).collect();
     let mut seen = HashSet::new();
     let field = |field: &'_ FieldRef| {
@@ -240,7 +261,12 @@ fn as_seen_fields(decoded: &Fields) -> Fields {
                 .find(|name| taken.insert(name.clone()))
                 .unwrap_or(name);
         }
-        Field::new(name, as_seen(field.data_type()), true)
+        let required = required && !field.is_nullable();
+        let data_type = match field.data_type() {
+            DataType::Struct(children) => DataType::Struct(as_seen_fields(children, required)),
+            other => as_seen(other),
+        };
+        Field::new(name, data_type, !required)
     };
     decoded.iter().map(field).collect()
 }
@@ -248,7 +274,7 @@ fn as_seen_fields(decoded: &Fields) -> Fields {
 fn as_seen(decoded: &DataType) -> DataType {
     use DataType::*;
     match decoded {
-        Struct(fields) => Struct(as_seen_fields(fields)),
+        Struct(fields) => Struct(as_seen_fields(fields, false)),
         List(item) => list_of(as_seen(item.data_type())),
         Map(entries, _) => match entries.data_type() {
             Struct(pair) if pair.len() == 2 => {

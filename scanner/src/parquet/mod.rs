@@ -5,6 +5,7 @@
 
 mod bloom;
 mod column;
+mod dictionary;
 mod fetched;
 mod footer;
 mod group;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, StringViewArray, new_null_array};
 use datafusion::error::{DataFusionError, Result};
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 
 use super::fetched::Fetched;
 use super::footer::{OpenFile, chunk_range};
@@ -23,6 +23,8 @@ use crate::schema::partition_value;
 use crate::storage::Reader;
 
 pub(crate) const FILENAME_COLUMN: &str = "filename";
+/// A row group has fewer rows than these bits can count.
+pub(super) const ROW_BITS: u32 = 32;
 
 /// Where one file has one of the scan's inputs.
 #[derive(Clone)]
@@ -108,8 +110,18 @@ impl ParquetScan {
             decoded_bytes: 0,
         };
         for group in split.row_groups.clone() {
-            if split.file.rows_in(group) == 0 || !self.may_match(at, group)? {
+            let is_unwanted = self
+                .wanted_rows(at, group)
+                .is_some_and(|mut rows| rows.next().is_none());
+            if split.file.rows_in(group) == 0 || is_unwanted || !self.may_match(at, group)? {
                 continue;
+            }
+            if self
+                .program
+                .unfiltered_limit()
+                .is_some_and(|limit| planned.rows >= limit)
+            {
+                break;
             }
             planned.groups.push(group);
             planned.rows += split.file.rows_in(group);
@@ -126,7 +138,7 @@ impl ParquetScan {
     /// Asks the statistics, under the filter as it is now, and counts a refusal.
     pub(super) fn may_match(&self, at: usize, group: usize) -> Result<bool> {
         let split = &self.splits[at];
-        let ordinal = split.first_ordinal + group - split.row_groups.start;
+        let ordinal = split.ordinal(group);
         let may_match =
             self.pruning
                 .may_match(&self.splits, ordinal, &*self.program.filter.current()?);
@@ -138,33 +150,60 @@ impl ParquetScan {
         Ok(may_match)
     }
 
-    /// The split's batches. A panic in a decoder becomes an error that names the file.
-    pub fn open(self: Arc<Self>, planned: PlannedSplit) -> BoxStream<'static, Result<RecordBatch>> {
+    /// A row's id is this plus its place in its row group. Ids ascend in the order of the scan.
+    pub(super) fn first_row_id(&self, at: usize, group: usize) -> u64 {
+        (self.splits[at].ordinal(group) as u64) << ROW_BITS
+    }
+
+    /// The rows to read of a row group, if the scan is for chosen rows alone.
+    pub(super) fn wanted_rows(
+        &self,
+        at: usize,
+        group: usize,
+    ) -> Option<impl Iterator<Item = usize>> {
+        let (ids, first) = (
+            self.program.only_rows.as_ref()?,
+            self.first_row_id(at, group),
+        );
+        let rows = ids[ids.partition_point(|id| *id < first)..]
+            .iter()
+            .map(move |id| id - first);
+        Some(
+            rows.take_while(|row| row >> ROW_BITS == 0)
+                .map(|row| row as usize),
+        )
+    }
+
+    /// Waits for the bytes that the split starts with, and returns its batches. A panic in a decoder
+    /// becomes an error that names the file.
+    pub async fn open(
+        self: Arc<Self>,
+        planned: PlannedSplit,
+    ) -> BoxStream<'static, Result<RecordBatch>> {
         let PlannedSplit { split, groups, .. } = planned;
         let file = self.splits[split].file.clone();
-        let batches = stream::once(async move {
+        let prepare = async move {
             let fetched = self
                 .fetch_together(split, &groups)
                 .await
                 .map_err(external)?;
-            let scan_group =
-                move |group| GroupScan::new(self.clone(), split, group, fetched.clone()).run();
-            Result::<_>::Ok(
-                stream::iter(groups)
-                    .then(scan_group)
-                    .map_ok(stream::iter)
-                    .try_flatten(),
-            )
-        });
-        let caught = AssertUnwindSafe(batches.try_flatten()).catch_unwind();
-        let named = caught.map(move |caught| match caught {
-            Ok(Err(DataFusionError::ParquetError(cause))) => {
-                Err(external(damaged(&file.file, cause)))
-            }
-            Ok(batch) => batch,
-            Err(panic) => Err(external(damaged(&file.file, panic_message(&*panic)))),
-        });
-        named.boxed()
+            let prepare =
+                move |group| GroupScan::new(self.clone(), split, group, fetched.clone()).prepare();
+            let mut prepared = stream::iter(groups).then(prepare).boxed();
+            let first = prepared.next().await;
+            Ok(stream::iter(first)
+                .chain(prepared)
+                .and_then(GroupScan::finish)
+                .map_ok(stream::iter)
+                .try_flatten())
+        };
+        match named(&file, AssertUnwindSafe(prepare).catch_unwind().await) {
+            Ok(batches) => AssertUnwindSafe(batches)
+                .catch_unwind()
+                .map(move |batch| named(&file, batch))
+                .boxed(),
+            Err(error) => stream::iter([Err(error)]).boxed(),
+        }
     }
 
     /// A remote split of several row groups takes one round trip for them all.
@@ -198,8 +237,21 @@ impl ParquetScan {
     }
 }
 
+fn named<T>(file: &OpenFile, caught: std::thread::Result<Result<T>>) -> Result<T> {
+    match caught {
+        Ok(Err(DataFusionError::ParquetError(cause))) => Err(external(damaged(&file.file, cause))),
+        Ok(result) => result,
+        Err(panic) => Err(external(damaged(&file.file, panic_message(&*panic)))),
+    }
+}
+
 impl SplitFile {
-    fn stored_columns(&self) -> impl Iterator<Item = &StoredColumn> {
+    /// The place of `group` among all the row groups of the scan.
+    fn ordinal(&self, group: usize) -> usize {
+        self.first_ordinal + group - self.row_groups.start
+    }
+
+    fn stored_columns(&self) -> impl Iterator<Item = &Arc<StoredColumn>> {
         self.inputs.iter().filter_map(Input::stored)
     }
 
@@ -235,7 +287,7 @@ impl SplitFile {
 }
 
 impl Input {
-    pub fn stored(&self) -> Option<&StoredColumn> {
+    pub fn stored(&self) -> Option<&Arc<StoredColumn>> {
         match self {
             Self::Stored(column) => Some(column),
             Self::Constant(_) => None,

@@ -62,7 +62,6 @@ impl Windows {
     }
 
     fn read(&mut self, pieces: &[Range<usize>], extent: Range<usize>) -> Result<Window> {
-        let decoded_rows = pieces.iter().map(Range::len).sum();
         let of_extent = self.selection.mask(&extent);
         let rows = of_extent
             .as_ref()
@@ -86,7 +85,7 @@ impl Windows {
                     &mut for_whole,
                     true,
                 ),
-                Source::Decoder(decoder) => (decoder.next(decoded_rows)?, &mut for_decoded, false),
+                Source::Decoder(decoder) => (decoder.next(pieces)?, &mut for_decoded, false),
             };
             columns.push(Values::Array(match &of_extent {
                 Some(mask) if rows < array.len() => {

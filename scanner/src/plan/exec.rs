@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::Statistics;
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
@@ -11,7 +11,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::LambdaExpr;
-use datafusion::physical_expr::projection::ProjectionExprs;
+use datafusion::physical_expr::projection::{ProjectionExpr, ProjectionExprs};
 use datafusion::physical_expr::{
     DynamicFilterTracking, EquivalenceProperties, Partitioning, PhysicalExpr, conjunction,
 };
@@ -22,7 +22,9 @@ use datafusion::physical_plan::execution_plan::{
 use datafusion::physical_plan::filter_pushdown::{
     ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation, PushedDown,
 };
-use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::metrics::{
+    ExecutionPlanMetricsSet, MetricBuilder, MetricType, MetricsSet,
+};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
@@ -34,7 +36,7 @@ use crate::descriptor::{Projection, ScanDescriptor};
 use crate::error::{ended, external};
 use crate::parquet::ParquetScan;
 use crate::run::{
-    NodeToken, Program, RelationResource, Request, ScanMetrics, SplitQueue, fragment,
+    NodeToken, Program, RelationResource, Request, ScanMetrics, SplitQueue, as_field, fragment,
 };
 use crate::schema::has_twin;
 
@@ -74,13 +76,7 @@ impl ScanExec {
         let outputs = ProjectionExprs::from_indices(&all, &columns);
         let parallelism = partitions.min(files.splits.len()).max(1);
         let mut scan = Self {
-            request: Request {
-                outputs,
-                filters: Vec::new(),
-                dynamic_filters: Vec::new(),
-                fetch: None,
-                retained: true,
-            },
+            request: Request::new(outputs),
             column_statistics: Arc::new(Statistics::new_unknown(&columns)),
             properties: properties(columns.clone(), parallelism),
             node: NodeToken::default(),
@@ -188,6 +184,114 @@ impl ScanExec {
         self.with(|scan| scan.request.retained = false)
     }
 
+    fn set_schema(&mut self, schema: SchemaRef) {
+        self.properties = properties(schema, self.properties.partitioning.partition_count());
+    }
+
+    /// This scan with the outputs `keys` as dictionaries, and where they then are; `None` unless
+    /// each has few values. Those also among `kept` get a second output.
+    pub(super) fn with_dictionaries(
+        &self,
+        keys: &[usize],
+        kept: &[usize],
+    ) -> Result<Option<(Self, Vec<usize>)>> {
+        let Some(first) = self
+            .files
+            .splits
+            .first()
+            .filter(|_| self.files.context.shortcuts)
+        else {
+            return Ok(None);
+        };
+        let usage = self
+            .files
+            .resource
+            .acquire()
+            .map_err(|outcome| external(ended(outcome)))?;
+        let sample = usage.open_file(&first.file).map_err(external)?;
+        let (mut outputs, mut fields) = (
+            self.request.outputs.as_ref().to_vec(),
+            self.schema().fields().to_vec(),
+        );
+        let mut positions = Vec::new();
+        for &key in keys {
+            let field = as_field(&outputs[key].expr, self.columns.fields(), &self.twins);
+            let Some(field) = field.filter(|field| {
+                field.path.len() == 1
+                    && !field.data_type.is_nested()
+                    && !field.data_type.is_null()
+                    && sample.has_few_values(field)
+            }) else {
+                return Ok(None);
+            };
+            let position = if kept.contains(&key) {
+                outputs.len()
+            } else {
+                key
+            };
+            if position != key {
+                outputs.push(outputs[key].clone());
+                fields.push(fields[key].clone());
+            }
+            fields[position] = Arc::new(Field::new_dictionary(
+                fields[key].name(),
+                DataType::UInt32,
+                field.data_type,
+                true,
+            ));
+            positions.push(position);
+        }
+        let scan = self.with(|scan| {
+            scan.request.outputs = outputs.into();
+            scan.request.dictionaries = positions.clone();
+            scan.set_schema(Arc::new(Schema::new(fields)));
+        });
+        Ok(Some((scan, positions)))
+    }
+
+    /// A scan of just `keys`, which are over this one's outputs, and row ids. `None` unless that
+    /// decodes fewer fields.
+    pub(super) fn with_row_ids(&self, keys: &[Expr]) -> Result<Option<Self>> {
+        if self.request.fetch.is_some()
+            || self.ordered
+            || !keys.iter().all(|key| self.can_evaluate(key))
+        {
+            return Ok(None);
+        }
+        let named = |key: &Expr| {
+            Ok(ProjectionExpr::new(
+                self.request.outputs.unproject_expr(key)?,
+                fmt_sql(key.as_ref()).to_string(),
+            ))
+        };
+        let outputs = ProjectionExprs::new(keys.iter().map(named).collect::<Result<Vec<_>>>()?);
+        let mut fields = outputs.project_schema(&self.columns)?.fields().to_vec();
+        fields.push(Arc::new(Field::new("row_id", DataType::UInt64, false)));
+        let scan = self.with(|scan| {
+            scan.request.outputs = outputs;
+            scan.request.row_ids = true;
+            scan.set_schema(Arc::new(Schema::new(fields)));
+        });
+        Ok(
+            (scan.descriptor()?.projection.0.len() < self.descriptor()?.projection.0.len())
+                .then_some(scan),
+        )
+    }
+
+    /// The outputs of just these rows, in the order of their ids.
+    pub(super) fn only_rows(&self, ids: Arc<[u64]>) -> Self {
+        self.in_order().with(|scan| {
+            scan.request.filters.clear();
+            scan.request.dynamic_filters.clear();
+            scan.request.only_rows = Some(ids);
+        })
+    }
+
+    /// Whether the outputs are other than the request's expressions say.
+    fn is_specialized(&self) -> bool {
+        self.request.row_ids || !self.request.dictionaries.is_empty()
+    }
+
     /// Whether the scan may evaluate `expr` on any thread, more than once, over columns of its choosing.
     fn can_evaluate(&self, expr: &Expr) -> bool {
         let has_lambda = expr
@@ -197,7 +301,7 @@ impl ScanExec {
     }
 }
 
-fn properties(schema: SchemaRef, partitions: usize) -> Arc<PlanProperties> {
+pub(super) fn properties(schema: SchemaRef, partitions: usize) -> Arc<PlanProperties> {
     let partitioning = Partitioning::UnknownPartitioning(partitions);
     let properties = PlanProperties::new(
         EquivalenceProperties::new(schema),
@@ -274,8 +378,15 @@ impl ExecutionPlan for ScanExec {
                 self.ordered.then_some(self.parallelism),
             ))
         })?;
-        let metrics = BaselineMetrics::new(&self.metrics, partition);
-        let batches = fragment(usage, queue, self.files.context.attempt.clone(), metrics);
+        let output_rows = MetricBuilder::new(&self.metrics)
+            .with_type(MetricType::Summary)
+            .output_rows(partition);
+        let batches = fragment(
+            usage,
+            queue,
+            self.files.context.attempt.clone(),
+            output_rows,
+        );
         Ok(Box::pin(RecordBatchStreamAdapter::new(
             self.schema(),
             batches,
@@ -297,6 +408,9 @@ impl ExecutionPlan for ScanExec {
             fetch,
             ..
         } = &self.request;
+        if self.is_specialized() {
+            return Ok(Arc::new(Statistics::new_unknown(&self.schema())));
+        }
         let statistics = outputs
             .project_statistics(Statistics::clone(&self.column_statistics), &self.schema())?;
         let is_whole = filters.is_empty() && fetch.is_none() && args.partition().is_none();
@@ -326,6 +440,7 @@ impl ExecutionPlan for ScanExec {
             .iter()
             .all(|output| output.expr.placement().should_push_to_leaves());
         if !is_plain
+            || self.is_specialized()
             || !projection
                 .expr()
                 .iter()
@@ -339,10 +454,7 @@ impl ExecutionPlan for ScanExec {
             .try_merge(projection.projection_expr())?;
         Ok(Some(Arc::new(self.with(|scan| {
             scan.request.outputs = outputs;
-            scan.properties = properties(
-                projection.schema(),
-                self.properties.partitioning.partition_count(),
-            );
+            scan.set_schema(projection.schema());
         }))))
     }
 

@@ -1,9 +1,12 @@
 //! A bound relation as DataFusion sees it: a table, a scan node, and the rules that shape the scan.
 
+mod aggregate;
 mod estimates;
 mod exec;
+mod grouping;
 mod rules;
 mod table;
+mod top_rows;
 
 pub use exec::ScanExec;
 pub use rules::{configure, physical_rules};

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
@@ -14,14 +16,21 @@ use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
 use super::ScanExec;
+use super::aggregate::DictionaryAggregateExec;
+use super::top_rows::TopRowsExec;
 
 /// DataFusion's physical rules and the scan's, in the order that they must run.
 pub fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
     let mut rules = PhysicalOptimizer::new().rules;
+    let planning_exchanges = rules
+        .iter()
+        .position(|rule| rule.name() == EnsureRequirements::new().name());
+    rules.insert(planning_exchanges.unwrap_or(0), Arc::new(FuseScans));
     rules.insert(0, Arc::new(FitScans));
     rules
 }
@@ -30,6 +39,9 @@ pub fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
 pub fn configure(options: &mut ConfigOptions) {
     // Scans balance their own partitions, and dealing batches out would lose their order.
     options.optimizer.enable_round_robin_repartition = false;
+    // Building one table from a side this small is cheaper than shuffling the other side too.
+    options.optimizer.hash_join_single_partition_threshold = 64 << 20;
+    options.optimizer.hash_join_single_partition_threshold_rows = 2 << 20;
     // Of DataFusion's dynamic filters, the scan is tested with those of joins and top-k.
     options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
 }
@@ -73,22 +85,22 @@ fn fit(plan: Arc<dyn ExecutionPlan>, consumer: Consumer) -> Result<Arc<dyn Execu
         });
     }
     let is_window = plan.is::<WindowAggExec>() || plan.is::<BoundedWindowAggExec>();
-    let of_first_child = if plan.is::<GlobalLimitExec>() || plan.is::<LocalLimitExec>() {
-        Consumer::SeesOrder
-    } else if is_window && plan.required_input_ordering().iter().all(Option::is_none) {
-        Consumer::SeesOrder
-    } else if plan.is::<AggregateExec>() {
-        Consumer::Folds
-    } else if plan.is::<ProjectionExec>()
-        || plan.is::<FilterExec>()
-        || plan.is::<UnnestExec>()
-        || plan.is::<AnalyzeExec>()
-        || plan.is::<ScalarSubqueryExec>()
-    {
-        consumer
-    } else {
-        Consumer::Other
-    };
+    let keeps_order = is_window && plan.required_input_ordering().iter().all(Option::is_none);
+    let of_first_child =
+        if keeps_order || plan.is::<GlobalLimitExec>() || plan.is::<LocalLimitExec>() {
+            Consumer::SeesOrder
+        } else if plan.is::<AggregateExec>() {
+            Consumer::Folds
+        } else if plan.is::<ProjectionExec>()
+            || plan.is::<FilterExec>()
+            || plan.is::<UnnestExec>()
+            || plan.is::<AnalyzeExec>()
+            || plan.is::<ScalarSubqueryExec>()
+        {
+            consumer
+        } else {
+            Consumer::Other
+        };
     let children = plan.children().into_iter().enumerate();
     let children = children.map(|(at, child)| {
         fit(
@@ -102,4 +114,55 @@ fn fit(plan: Arc<dyn ExecutionPlan>, consumer: Consumer) -> Result<Arc<dyn Execu
     });
     let children = children.collect::<Result<_>>()?;
     replace_children_if_necessary(plan, children)
+}
+
+/// Replaces an aggregation or a top-k that lies straight over a scan with one that knows the scan.
+#[derive(Debug)]
+struct FuseScans;
+
+impl PhysicalOptimizerRule for FuseScans {
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        _: &ConfigOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let fuse = |plan: Arc<dyn ExecutionPlan>| {
+            let mut fused: Option<Arc<dyn ExecutionPlan>> = None;
+            if let Some(aggregate) = plan.downcast_ref::<AggregateExec>()
+                && let Some(scan) = as_scan(aggregate.input())?
+            {
+                fused = DictionaryAggregateExec::replacing(aggregate, &scan)?
+                    .map(|node| Arc::new(node) as _);
+            } else if let Some(sort) = plan
+                .downcast_ref::<SortExec>()
+                .filter(|sort| sort.fetch().is_some())
+                && let Some(scan) = as_scan(sort.input())?
+            {
+                fused = TopRowsExec::replacing(sort, &scan)?.map(|node| Arc::new(node) as _);
+            }
+            Ok(fused.map_or(Transformed::no(plan), Transformed::yes))
+        };
+        plan.transform_up(fuse).data()
+    }
+
+    fn name(&self) -> &str {
+        "FuseScans"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
+
+/// One scan that gives what `plan` does, if that is a scan under projections.
+fn as_scan(plan: &Arc<dyn ExecutionPlan>) -> Result<Option<ScanExec>> {
+    let Some(projection) = plan.downcast_ref::<ProjectionExec>() else {
+        return Ok(plan.downcast_ref::<ScanExec>().cloned());
+    };
+    let merged = as_scan(projection.input())?
+        .map(|scan| scan.try_swapping_with_projection(projection))
+        .transpose()?;
+    Ok(merged
+        .flatten()
+        .and_then(|scan| scan.downcast_ref::<ScanExec>().cloned()))
 }

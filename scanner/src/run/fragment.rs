@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use datafusion::error::Result;
-use datafusion::physical_plan::metrics::BaselineMetrics;
+use datafusion::physical_plan::metrics::Count;
 use futures::{Stream, StreamExt, stream};
 use trawl_resources::{Attempt, Usage};
 
@@ -22,7 +22,7 @@ struct Fragment {
     attempt: Attempt,
     wanted_rows: usize,
     slice_began: Instant,
-    metrics: BaselineMetrics,
+    output_rows: Count,
     /// Last, so that the resource outlives the rest.
     usage: Usage<RelationResource>,
 }
@@ -33,7 +33,7 @@ pub(crate) fn fragment(
     usage: Usage<RelationResource>,
     queue: Arc<SplitQueue>,
     attempt: Attempt,
-    metrics: BaselineMetrics,
+    output_rows: Count,
 ) -> impl Stream<Item = Result<RecordBatch>> {
     let wanted_rows = queue.fetch().unwrap_or(usize::MAX);
     let fragment = Fragment {
@@ -42,7 +42,7 @@ pub(crate) fn fragment(
         attempt,
         wanted_rows,
         slice_began: Instant::now(),
-        metrics,
+        output_rows,
         usage,
     };
     stream::try_unfold(fragment, |mut fragment| async move {
@@ -78,8 +78,7 @@ impl Fragment {
                         batch = batch.slice(0, self.wanted_rows);
                     }
                     self.wanted_rows -= batch.num_rows();
-                    self.metrics.record_output(batch.num_rows());
-                    self.metrics.output_batches().add(1);
+                    self.output_rows.add(batch.num_rows());
                     return Ok(Some(batch));
                 }
             }

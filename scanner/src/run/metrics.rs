@@ -14,6 +14,8 @@ pub(crate) struct ScanMetrics {
     row_groups_pruned: Count,
     pub row_groups_bloom_pruned: Count,
     pub rows_page_pruned: Count,
+    /// Column chunks that were already decoded.
+    pub columns_cached: Count,
     /// Row groups pruned so far, for the files that have others left.
     partly_pruned: Mutex<HashMap<File, usize>>,
 }
@@ -30,6 +32,7 @@ impl ScanMetrics {
             row_groups_pruned: counter("row_groups_pruned"),
             row_groups_bloom_pruned: counter("row_groups_bloom_pruned"),
             rows_page_pruned: counter("rows_page_pruned"),
+            columns_cached: counter("columns_cached"),
             partly_pruned: Mutex::default(),
         }
     }

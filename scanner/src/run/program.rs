@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use arrow::array::{
+    Array, ArrayRef, AsArray, NullArray, RecordBatch, RecordBatchOptions, UInt64Array,
+};
 use arrow::compute::concat;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
@@ -10,10 +12,11 @@ use datafusion::error::Result;
 use datafusion::functions::core::getfield::GetFieldFunc;
 use datafusion::physical_expr::expressions::{Column, Literal};
 use datafusion::physical_expr::projection::ProjectionExprs;
+use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use trawl_resources::Share;
 
-use super::ScanMetrics;
+use super::{ScanMetrics, evaluate};
 use crate::descriptor::{ProjectedField, Projection, ScanDescriptor};
 use crate::filter::{Filter, Values};
 use crate::schema::has_twin;
@@ -31,6 +34,12 @@ pub(crate) struct Request {
     /// Whether an operator above may keep the batches. They then must not share larger buffers,
     /// which they would keep alive and be charged for.
     pub retained: bool,
+    /// Outputs that are plain fields, to be given as dictionaries with 32-bit keys.
+    pub dictionaries: Vec<usize>,
+    /// Adds a last output that identifies each row to a later scan of the same splits.
+    pub row_ids: bool,
+    /// Reads just the rows with these ids, which ascend.
+    pub only_rows: Option<Arc<[u64]>>,
 }
 
 /// A [`Request`] over the decoded fields, called inputs. Those that the output needs come first.
@@ -43,6 +52,19 @@ pub(crate) struct Compiled {
 }
 
 impl Request {
+    pub fn new(outputs: ProjectionExprs) -> Self {
+        Self {
+            outputs,
+            filters: Vec::new(),
+            dynamic_filters: Vec::new(),
+            fetch: None,
+            retained: true,
+            dictionaries: Vec::new(),
+            row_ids: false,
+            only_rows: None,
+        }
+    }
+
     /// `columns` are those that the expressions index; `twins` says which differ from another only by case.
     pub fn compile(&self, columns: &Fields, twins: &[bool]) -> Result<Compiled> {
         let mut inputs = Vec::new();
@@ -91,7 +113,7 @@ impl Request {
 }
 
 /// The column, or the struct field inside one, that `expr` merely names.
-fn as_field(expr: &Expr, columns: &Fields, twins: &[bool]) -> Option<ProjectedField> {
+pub(crate) fn as_field(expr: &Expr, columns: &Fields, twins: &[bool]) -> Option<ProjectedField> {
     if let Some(column) = expr.downcast_ref::<Column>() {
         let field = columns.get(column.index())?;
         return Some(ProjectedField {
@@ -121,6 +143,8 @@ pub(crate) struct Program {
     pub inputs: SchemaRef,
     pub filter: Filter,
     pub fetch: Option<usize>,
+    pub row_ids: bool,
+    pub only_rows: Option<Arc<[u64]>>,
     pub batch_rows: usize,
     pub shortcuts: bool,
     pub memory: Share,
@@ -132,6 +156,10 @@ pub(crate) struct Program {
     outputs: Vec<Expr>,
     output_schema: SchemaRef,
     retained: bool,
+    /// For each output, its input if it is given as a dictionary.
+    dictionaries: Vec<Option<usize>>,
+    /// For each input of the output, whether some output needs its plain form.
+    is_expanded: Vec<bool>,
 }
 
 impl Program {
@@ -150,13 +178,52 @@ impl Program {
             fields.iter().enumerate().map(input).collect::<Fields>(),
         ));
         let output_inputs: Vec<_> = (0..compiled.output_inputs).collect();
+        let as_dictionary = |(at, output): (usize, &Expr)| {
+            Some(
+                output
+                    .downcast_ref::<Column>()
+                    .filter(|_| request.dictionaries.contains(&at))?
+                    .index(),
+            )
+        };
+        let dictionaries: Vec<_> = compiled
+            .outputs
+            .iter()
+            .enumerate()
+            .map(as_dictionary)
+            .collect();
+        let mut is_expanded = vec![false; output_inputs.len()];
+        for (output, _) in compiled
+            .outputs
+            .iter()
+            .zip(&dictionaries)
+            .filter(|(_, input)| input.is_none())
+        {
+            collect_columns(output)
+                .iter()
+                .for_each(|column| is_expanded[column.index()] = true);
+        }
+        let plain = |input: &usize| {
+            if is_expanded[*input] {
+                inputs.field(*input).clone()
+            } else {
+                Field::new("", DataType::Null, true)
+            }
+        };
         Ok(Self {
+            output_input_schema: Arc::new(Schema::new(
+                output_inputs.iter().map(plain).collect::<Fields>(),
+            )),
+            dictionaries,
+            is_expanded,
+            row_ids: request.row_ids,
+            only_rows: request.only_rows.clone(),
             filter: Filter::new(inputs.clone(), &compiled.filters, compiled.dynamic_filters)?,
             fetch: request.fetch,
             batch_rows: descriptor.options.batch_size(),
             shortcuts: descriptor.shortcuts,
             input_names: fields.iter().map(|field| field.path.join(".")).collect(),
-            output_input_schema: Arc::new(inputs.project(&output_inputs)?),
+
             outputs: compiled.outputs,
             retained: request.retained,
             output_inputs,
@@ -176,27 +243,43 @@ impl Program {
         &self.output_inputs
     }
 
+    /// The limit, if every row counts towards it.
+    pub fn unfiltered_limit(&self) -> Option<usize> {
+        self.fetch.filter(|_| self.filter.is_empty())
+    }
+
     /// The scan's output for `rows` rows of [`Self::output_inputs`].
-    pub fn output(&self, columns: &[Values], rows: usize) -> Result<RecordBatch> {
+    pub fn output(
+        &self,
+        columns: &[Values],
+        ids: Option<UInt64Array>,
+        rows: usize,
+    ) -> Result<RecordBatch> {
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        let data_type = |input: usize| self.inputs.field(input).data_type();
+        let plain = |(input, values): (usize, &Values)| match self.is_expanded[input] {
+            true => values.expand(data_type(input), rows),
+            false => Ok(Arc::new(NullArray::new(rows)) as ArrayRef),
+        };
         let arrays = columns
             .iter()
-            .zip(self.inputs.fields())
-            .map(|(values, field)| values.expand(field.data_type(), rows));
-        let inputs = RecordBatch::try_new_with_options(
-            self.output_input_schema.clone(),
-            arrays.collect::<Result<_, _>>()?,
-            &options,
-        )?;
-        let output = |expr: &Expr| {
-            let array = expr.evaluate(&inputs)?.into_array(rows)?;
-            if self.retained {
-                compact(array)
-            } else {
-                Ok(array)
-            }
+            .enumerate()
+            .map(plain)
+            .collect::<Result<_, _>>()?;
+        let inputs =
+            RecordBatch::try_new_with_options(self.output_input_schema.clone(), arrays, &options)?;
+        let output = |(expr, dictionary): (&Expr, &Option<usize>)| match *dictionary {
+            Some(input) => Ok(columns[input].as_dictionary(data_type(input), rows)?),
+            None if self.retained => compact(evaluate(expr, &inputs)?),
+            None => evaluate(expr, &inputs),
         };
-        let arrays = self.outputs.iter().map(output).collect::<Result<_>>()?;
+        let mut arrays = self
+            .outputs
+            .iter()
+            .zip(&self.dictionaries)
+            .map(output)
+            .collect::<Result<Vec<_>>>()?;
+        arrays.extend(ids.map(|ids| Arc::new(ids) as ArrayRef));
         Ok(RecordBatch::try_new_with_options(
             self.output_schema.clone(),
             arrays,

@@ -18,7 +18,8 @@ use super::RelationResource;
 use crate::error::external;
 use crate::parquet::{ParquetScan, PlannedSplit};
 
-const MAX_AHEAD_SPLITS: usize = 256;
+const REMOTE_AHEAD_SPLITS: usize = 256;
+const LOCAL_AHEAD_SPLITS: usize = 16;
 const MAX_AHEAD_BYTES: u64 = 1 << 30;
 
 pub(super) type Batches = BoxStream<'static, Result<RecordBatch>>;
@@ -44,8 +45,10 @@ struct State {
     ahead_bytes: u64,
     /// Their rows.
     ahead_rows: usize,
-    /// Whether the last split started had to wait for its bytes.
-    waiting: bool,
+    /// Those among them that were pruned, and only wait their turn.
+    ahead_pruned: usize,
+    /// How many splits to have under way: none if the last one started did not have to wait.
+    depth: usize,
     opened: BTreeMap<usize, Option<Opened>>,
 }
 
@@ -117,7 +120,7 @@ impl SplitQueue {
         );
         let in_turn = |split: &usize| self.ordered.is_none() || *split == state.passed;
         let ready = state.opened.keys().next().copied().filter(in_turn);
-        let has_work = ready.is_some() || ahead > 0 && (state.waiting || self.ordered.is_some());
+        let has_work = ready.is_some() || ahead > 0 && (state.depth > 0 || self.ordered.is_some());
         if unclaimed && (!has_work || self.has_room_ahead(state)) {
             state.claimed += 1;
             Step::Start(state.claimed - 1)
@@ -133,16 +136,12 @@ impl SplitQueue {
 
     fn has_room_ahead(&self, state: &State) -> bool {
         let program = &self.scan.program;
-        let depth = if state.waiting {
-            MAX_AHEAD_SPLITS
-        } else {
-            self.ordered.map_or(0, |tasks| tasks + 1)
-        };
+        let ahead = state.claimed - state.passed - state.ahead_pruned;
         // A scan under a limit may stop soon, so it reads further ahead only as it goes on.
-        let is_wanted = program.fetch.is_none_or(|limit| {
-            state.ahead_rows < limit || state.claimed - state.passed < 2 * state.taken
-        });
-        state.claimed - state.passed < depth
+        let is_wanted = program
+            .fetch
+            .is_none_or(|limit| state.ahead_rows < limit || ahead < 2 * state.taken);
+        ahead < state.depth
             && is_wanted
             && state.ahead_bytes < self.ahead_limit_bytes
             && program.memory.reserved_bytes() < program.memory.limit_bytes() / 8 * 7
@@ -187,7 +186,12 @@ impl SplitQueue {
         };
 
         let mut state = self.state.lock();
-        state.waiting = at_once.is_none() && !(is_local && self.ordered.is_some());
+        state.depth = match self.ordered {
+            _ if at_once.is_some() => 0,
+            _ if !is_local => REMOTE_AHEAD_SPLITS,
+            Some(tasks) => tasks + 1,
+            None => LOCAL_AHEAD_SPLITS,
+        };
         if at_once.is_some() {
             state.passed += 1;
             state.taken += 1;
@@ -212,7 +216,10 @@ impl SplitQueue {
     }
 
     fn deliver(&self, split: usize, opened: Option<Opened>) -> Option<Batches> {
-        self.state.lock().opened.insert(split, opened);
+        let mut state = self.state.lock();
+        state.ahead_pruned += usize::from(opened.is_none());
+        state.opened.insert(split, opened);
+        drop(state);
         self.changed.notify_waiters();
         None
     }
@@ -225,11 +232,13 @@ impl State {
             self.taken += 1;
             self.ahead_bytes -= opened.bytes;
             self.ahead_rows -= opened.rows;
+        } else {
+            self.ahead_pruned -= 1;
         }
     }
 }
 
-/// Reserves `bytes`, then reads the split up to its first batch, or until `decode_bytes` are decoded.
+/// Reserves `bytes`, waits for the split's bytes, and decodes about `decode_bytes` of it.
 async fn open(
     scan: Arc<ParquetScan>,
     planned: PlannedSplit,
@@ -246,22 +255,17 @@ async fn open(
         }
     };
     let mut wanted_rows = scan.program.fetch.unwrap_or(usize::MAX);
-    let mut rest = scan.open(planned).fuse();
+    let mut rest = scan.open(planned).await.fuse();
     let (mut decoded, mut decoded_bytes) = (Vec::new(), 0);
-    while let Some(batch) = rest.next().await {
-        if let Ok(batch) = &batch {
-            decoded_bytes += if decode_bytes > 0 {
-                batch.get_array_memory_size() as u64
-            } else {
-                0
-            };
-            wanted_rows = wanted_rows.saturating_sub(batch.num_rows());
-        }
-        let is_enough = batch.is_err() || decoded_bytes >= decode_bytes || wanted_rows == 0;
+    while decoded_bytes < decode_bytes
+        && wanted_rows > 0
+        && let Some(batch) = rest.next().await
+    {
+        decoded_bytes += batch
+            .as_ref()
+            .map_or(decode_bytes, |batch| batch.get_array_memory_size() as u64);
+        wanted_rows = wanted_rows.saturating_sub(batch.as_ref().map_or(0, RecordBatch::num_rows));
         decoded.push(batch);
-        if is_enough {
-            break;
-        }
         tokio::task::coop::consume_budget().await;
     }
     let batches = stream::iter(decoded).chain(rest);

@@ -8,12 +8,16 @@ use arrow::array::{
 use arrow::buffer::NullBuffer;
 use arrow::compute::kernels::cmp::distinct;
 use arrow::compute::{CastOptions, cast, cast_with_options, take};
-use arrow::datatypes::{DataType, Decimal64Type, Decimal128Type, Fields};
+use arrow::datatypes::{
+    ArrowPrimitiveType, DataType, Decimal32Type, Decimal64Type, Decimal128Type, Fields, Int32Type,
+    Int64Type,
+};
 use arrow::error::{ArrowError, Result};
 use arrow::util::display::array_value_to_string;
 
 use super::names::{find_field, has_twin};
 use super::widen::widens_to;
+use crate::packed::unpacked;
 
 /// Struct fields are matched by name, and missing ones are NULL.
 ///
@@ -24,15 +28,24 @@ pub(crate) fn conform(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     match (array.data_type(), to) {
         (from, to) if from == to => Ok(array.clone()),
         (Null, _) => Ok(new_null_array(to, array.len())),
-        (Dictionary(..), _) => {
+        (Dictionary(_, stored), _) => {
             let dictionary = array.as_any_dictionary();
-            conform(&take(dictionary.values(), dictionary.keys(), None)?, to)
+            // Widening cannot fail on a value that no row has, and a small dictionary is less to widen.
+            if dictionary.values().len() < array.len()
+                && stored.is_numeric()
+                && widens_to(stored, to)
+            {
+                take(&conform(dictionary.values(), to)?, dictionary.keys(), None)
+            } else {
+                conform(&unpacked(array)?, to)
+            }
         }
-        (Decimal64(narrow, scale), Decimal128(wide, same)) if scale == same && narrow <= wide => {
-            let values = array
-                .as_primitive::<Decimal64Type>()
-                .unary::<_, Decimal128Type>(i128::from);
-            Ok(Arc::new(values.with_data_type(to.clone())))
+        (Int32, Int64) => Ok(widened::<Int32Type, Int64Type>(array, to)),
+        (Decimal32(_, scale), Decimal128(_, same)) if scale == same => {
+            Ok(widened::<Decimal32Type, Decimal128Type>(array, to))
+        }
+        (Decimal64(_, scale), Decimal128(_, same)) if scale == same => {
+            Ok(widened::<Decimal64Type, Decimal128Type>(array, to))
         }
         (Struct(_), Struct(fields)) => Ok(Arc::new(conform_struct(array.as_struct(), fields)?)),
         (List(_), List(item)) => {
@@ -66,6 +79,19 @@ pub(crate) fn conform(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         }
         _ => cast_without_loss(array, to),
     }
+}
+
+fn widened<From, To>(array: &ArrayRef, to: &DataType) -> ArrayRef
+where
+    From: ArrowPrimitiveType<Native: Into<To::Native>>,
+    To: ArrowPrimitiveType,
+{
+    Arc::new(
+        array
+            .as_primitive::<From>()
+            .unary::<_, To>(Into::into)
+            .with_data_type(to.clone()),
+    )
 }
 
 /// A field of a struct, NULL wherever the struct is.

@@ -1,0 +1,27 @@
+//! Tests many values at once, with the widest vector instructions that the processor has.
+
+use arrow::buffer::{BooleanBuffer, Buffer};
+use multiversion::multiversion;
+
+/// One bit for each of `values`.
+#[multiversion(targets(
+    "x86_64+avx512f+avx512bw+avx512dq+avx512vl+avx2+bmi2",
+    "x86_64+avx2+bmi2"
+))]
+pub(super) fn test_each<T: Copy, F: Fn(T) -> bool>(values: &[T], test: F) -> BooleanBuffer {
+    let (whole, rest) = values.as_chunks::<64>();
+    let mut words = vec![0u64; whole.len() + 1];
+    for (word, values) in words.iter_mut().zip(whole) {
+        let mut bits = 0;
+        for (at, value) in values.iter().enumerate() {
+            bits |= u64::from(test(*value)) << at;
+        }
+        *word = u64::to_le(bits);
+    }
+    let last = rest
+        .iter()
+        .enumerate()
+        .fold(0, |bits, (at, value)| bits | u64::from(test(*value)) << at);
+    words[whole.len()] = last.to_le();
+    BooleanBuffer::new(Buffer::from_vec(words), 0, values.len())
+}
