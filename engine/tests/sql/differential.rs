@@ -161,9 +161,13 @@ fn properties(random: &mut StdRng) -> WriterProperties {
                 .unwrap(),
         )
         .set_compression(
-            *[Compression::UNCOMPRESSED, Compression::SNAPPY]
-                .choose(random)
-                .unwrap(),
+            *[
+                Compression::UNCOMPRESSED,
+                Compression::SNAPPY,
+                Compression::ZSTD(Default::default()),
+            ]
+            .choose(random)
+            .unwrap(),
         )
         .set_max_row_group_row_count(Some(*[900, 10_000].choose(random).unwrap()))
         .set_data_page_row_count_limit(page_rows)

@@ -8,6 +8,7 @@ use arrow::compute::cast;
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Float32Type, Float64Type};
 use parquet::arrow::FieldLevels;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelection};
+use parquet::basic::Compression;
 use parquet::column::page::{PageIterator, PageReader};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
@@ -17,6 +18,7 @@ use super::dictionary::{DictionaryDecoder, is_dictionary};
 use super::fetched::Fetched;
 use super::footer::OpenFile;
 use super::layout::StoredColumn;
+use super::zstd_pages::ZstdPages;
 use crate::schema::struct_child;
 
 /// One column of one row group, and its bytes.
@@ -43,12 +45,21 @@ impl Chunks {
             self.file.chunk(self.group, leaf),
             self.file.rows_in(self.group),
         );
-        Ok(Box::new(SerializedPageReader::new(
-            self.fetched.clone(),
-            chunk,
-            rows,
-            locations,
-        )?))
+        let pages = |chunk| {
+            SerializedPageReader::new(self.fetched.clone(), chunk, rows, locations).map(Box::new)
+        };
+        if !matches!(chunk.compression(), Compression::ZSTD(_)) {
+            return Ok(pages(chunk)?);
+        }
+        let as_stored = chunk
+            .clone()
+            .into_builder()
+            .set_compression(Compression::UNCOMPRESSED)
+            .build()?;
+        Ok(Box::new(ZstdPages {
+            stored: pages(&as_stored)?,
+            uncompressed_bytes: chunk.uncompressed_size() as usize,
+        }))
     }
 
     /// The library's decoder for `levels`, over whatever `pages` gives for each of their leaves.

@@ -15,6 +15,7 @@ mod pruning;
 mod scan;
 mod statistics;
 mod windows;
+mod zstd_pages;
 
 use std::sync::Arc;
 

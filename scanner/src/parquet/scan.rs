@@ -94,6 +94,23 @@ impl ParquetScan {
         self.splits.len()
     }
 
+    /// Whether there is a split `at`, and it starts with a column that must come from a store.
+    pub fn is_uncached_remote(&self, at: usize) -> bool {
+        self.splits.get(at).is_some_and(|split| {
+            let group = split.row_groups.start;
+            !split.file.file.is_local()
+                && split
+                    .stored_columns()
+                    .any(|column| !self.is_decoded(split, group, column))
+        })
+    }
+
+    fn is_decoded(&self, split: &SplitFile, group: usize, column: &StoredColumn) -> bool {
+        split
+            .column_key(group, column)
+            .is_some_and(|key| self.caches.columns.get(&key).is_some())
+    }
+
     pub fn bounds(&self, input: usize) -> impl Iterator<Item = Option<Bounds>> {
         self.pruning.all_bounds(&self.splits, input)
     }
@@ -219,10 +236,7 @@ impl ParquetScan {
                 .iter()
                 .flat_map(|group| split.stored_columns().map(move |column| (*group, column)))
             {
-                if split
-                    .column_key(group, column)
-                    .is_none_or(|key| self.caches.columns.get(&key).is_none())
-                {
+                if !self.is_decoded(split, group, column) {
                     ranges.extend(
                         column
                             .leaves

@@ -378,6 +378,9 @@ impl ExecutionPlan for ScanExec {
                 self.ordered.then_some(self.parallelism),
             ))
         })?;
+        if !self.request.dynamic_filters.is_empty() {
+            queue.start_early(&usage, &self.files.context.attempt);
+        }
         let output_rows = MetricBuilder::new(&self.metrics)
             .with_type(MetricType::Summary)
             .output_rows(partition);

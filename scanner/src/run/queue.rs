@@ -21,6 +21,8 @@ use crate::parquet::{ParquetScan, PlannedSplit};
 const REMOTE_AHEAD_SPLITS: usize = 256;
 const LOCAL_AHEAD_SPLITS: usize = 16;
 const MAX_AHEAD_BYTES: u64 = 1 << 30;
+/// What may be fetched before a dynamic filter is known, and so perhaps in vain.
+const EARLY_BYTES: u64 = 64 << 20;
 
 pub(super) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -88,6 +90,24 @@ impl SplitQueue {
         self.scan.program.fetch
     }
 
+    /// Starts on remote splits before any is asked for. The probe side of a join would otherwise
+    /// begin its round trips only when the build side has ended its own.
+    pub fn start_early(self: &Arc<Self>, usage: &Usage<RelationResource>, attempt: &Attempt) {
+        loop {
+            let mut state = self.state.lock();
+            let split = state.claimed;
+            let has_room =
+                state.ahead_bytes < EARLY_BYTES && (split == 0 || self.has_room_ahead(&state));
+            if !has_room || !self.scan.is_uncached_remote(split) {
+                return;
+            }
+            state.claimed += 1;
+            state.depth = REMOTE_AHEAD_SPLITS;
+            drop(state);
+            self.start(split, false, usage, attempt);
+        }
+    }
+
     /// One step towards a fragment's next split. Tasks hold `usage`, and end with `attempt`.
     pub(super) async fn next(
         self: &Arc<Self>,
@@ -99,7 +119,7 @@ impl SplitQueue {
         let step = self.step(&mut self.state.lock());
         match step {
             Step::Start(split) => self
-                .start(split, usage, attempt)
+                .start(split, self.ordered.is_none(), usage, attempt)
                 .map_or(Next::Again, Next::Batches),
             Step::Take(opened) => {
                 self.changed.notify_waiters();
@@ -147,10 +167,11 @@ impl SplitQueue {
             && program.memory.reserved_bytes() < program.memory.limit_bytes() / 8 * 7
     }
 
-    /// Returns the split's batches if they are ready at once and need not wait their turn.
+    /// Returns the split's batches if they are ready at once and the caller `takes` them.
     fn start(
         self: &Arc<Self>,
         split: usize,
+        takes: bool,
         usage: &Usage<RelationResource>,
         attempt: &Attempt,
     ) -> Option<Batches> {
@@ -179,11 +200,7 @@ impl SplitQueue {
             planned.is_local,
         );
         let mut opening = open(self.scan.clone(), planned, bytes, decode_bytes).boxed();
-        let at_once = if self.ordered.is_some() {
-            None
-        } else {
-            (&mut opening).now_or_never()
-        };
+        let at_once = takes.then(|| (&mut opening).now_or_never()).flatten();
 
         let mut state = self.state.lock();
         state.depth = match self.ordered {

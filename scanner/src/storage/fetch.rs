@@ -16,6 +16,7 @@ use super::bucket::Bucket;
 use super::byte_cache::{ByteCache, cut};
 use super::file::{Version, changed};
 use super::network::{Caller, Network};
+use super::prefault::prefault;
 use super::ranges::{LIMITS, merge_ranges, split_span};
 use super::retry::Failure;
 use super::web::Link;
@@ -238,9 +239,16 @@ impl Remote {
     /// One request. What it appended to `buffer` before a failure is good.
     async fn receive(&self, range: Range<u64>, buffer: &mut BytesMut) -> Result<(), Failure> {
         let (stats, etag) = (&self.caller.stats, self.version.strong_etag());
-        let mut reply = match &self.route {
-            Route::Bucket(bucket, key) => bucket.get(stats, key, etag, &range).await?,
-            Route::Web(link) => link.get(&self.network, stats, etag, &range).await?,
+        let request = async {
+            match &self.route {
+                Route::Bucket(bucket, key) => bucket.get(stats, key, etag, &range).await,
+                Route::Web(link) => link.get(&self.network, stats, etag, &range).await,
+            }
+        };
+        let mut reply = tokio::select! {
+            biased;
+            reply = request => reply?,
+            never = prefault(buffer) => match never {},
         };
         // Not every server honours If-Match, and not every file has an ETag.
         let resized = reply.file_size.is_some_and(|size| size != self.size);

@@ -74,7 +74,11 @@ impl GroupScan {
         if self.stored(&tested).next().is_some() {
             self.consult_indexes(&conditions, &tested).await?;
         } else if self.is_remote() {
-            self.filter().await?;
+            // The filter costs no wait, and may spare one.
+            self.look_up(outputs);
+            if self.stored(outputs).next().is_some() {
+                self.filter().await?;
+            }
         }
         if self.selection.count() == 0 {
             return Ok(self);
