@@ -5,7 +5,7 @@ use super::outcome::Ending;
 use super::registry::Entry;
 use super::resource::Registered;
 use super::scheduler::Published;
-use super::{Handle, Outcome, Resource, Scheduler};
+use super::{AttemptSnapshot, AttemptState, Handle, Outcome, Resource, Scheduler};
 use crate::AttemptKey;
 use crate::sync::Mutex;
 
@@ -23,6 +23,7 @@ struct Shared {
 struct State {
     /// Taken by the close, under the same lock that decides the outcome.
     entry: Option<Arc<Entry>>,
+    is_started: bool,
     schedulers: Vec<Arc<Published>>,
     /// Kept after the close, so that those still in use can be counted.
     resources: Vec<Arc<dyn Registered>>,
@@ -32,6 +33,7 @@ impl Attempt {
     pub(super) fn new(key: AttemptKey, entry: Entry) -> Self {
         let state = State {
             entry: Some(Arc::new(entry)),
+            is_started: false,
             schedulers: Vec::new(),
             resources: Vec::new(),
         };
@@ -49,13 +51,14 @@ impl Attempt {
 
     /// Ties `resource` to this attempt. If the attempt has closed, the resource closes at once.
     pub fn register<R: Resource>(&self, resource: R) -> Handle<R> {
+        let name = resource.name().into();
         let mut state = self.0.state.lock();
         let Some(entry) = state.entry.clone() else {
             drop(state);
             let outcome = self.outcome().expect("a closed attempt has an outcome");
             return Handle::closed(resource, outcome);
         };
-        let handle = Handle::open(resource, entry);
+        let handle = Handle::open(resource, name, entry);
         state.resources.push(handle.registered());
         handle
     }
@@ -74,7 +77,10 @@ impl Attempt {
 
     /// Starts what has been published, unless it was started or stopped before.
     pub fn start(&self) {
-        let schedulers = self.0.state.lock().schedulers.clone();
+        let mut state = self.0.state.lock();
+        state.is_started = true;
+        let schedulers = state.schedulers.clone();
+        drop(state);
         for scheduler in schedulers {
             scheduler.start();
         }
@@ -114,13 +120,20 @@ impl Attempt {
         self.0.ending.clone().wait()
     }
 
-    /// The usage count of each resource that has not closed.
-    pub(super) fn usages(&self) -> Vec<usize> {
-        let resources = self.0.state.lock().resources.clone();
-        resources
-            .iter()
-            .filter_map(|resource| resource.usages())
-            .collect()
+    pub(super) fn snapshot(&self) -> AttemptSnapshot {
+        let locked = self.0.state.lock();
+        let state = match self.outcome() {
+            Some(outcome) => AttemptState::Closing(outcome),
+            None if locked.is_started => AttemptState::Running,
+            None => AttemptState::Planning,
+        };
+        let resources = locked.resources.clone();
+        drop(locked);
+        AttemptSnapshot {
+            key: self.0.key,
+            state,
+            resources: resources.iter().filter_map(|it| it.snapshot()).collect(),
+        }
     }
 }
 

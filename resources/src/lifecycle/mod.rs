@@ -12,6 +12,7 @@ mod query;
 mod registry;
 mod resource;
 mod scheduler;
+mod snapshot;
 
 pub use attempt::Attempt;
 pub use outcome::Outcome;
@@ -19,3 +20,4 @@ pub use query::{Query, QueryHandle};
 pub use registry::{Live, Registry};
 pub use resource::{Handle, Resource, Usage};
 pub use scheduler::Scheduler;
+pub use snapshot::{AttemptSnapshot, AttemptState, ResourceSnapshot};

@@ -114,7 +114,7 @@ impl QueryHandle {
         });
         drop(current);
 
-        shared.registry.remove_query();
+        shared.registry.remove_query(shared.id);
         shared.ending.announce();
         if let Some(attempt) = attempt {
             attempt.close(outcome.clone());

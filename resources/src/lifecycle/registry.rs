@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{Attempt, Query};
+use super::{Attempt, AttemptSnapshot, Query, QueryHandle};
 use crate::sync::Mutex;
 use crate::{AttemptKey, QueryId};
 
@@ -12,7 +12,7 @@ pub struct Registry(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
-    queries: usize,
+    queries: BTreeMap<QueryId, QueryHandle>,
     attempts: BTreeMap<AttemptKey, Attempt>,
 }
 
@@ -40,8 +40,18 @@ impl Registry {
     /// Begins a query with a new id, and makes the caller its owner.
     pub fn begin(&self, deadline: Option<Instant>) -> Query {
         let query = Query::new(QueryId::random(), self.clone(), deadline);
-        self.0.lock().queries += 1;
+        self.0.lock().queries.insert(query.id(), query.handle());
         query
+    }
+
+    /// The query with this id, until it has ended. Whether the caller may end it is not checked.
+    pub fn query(&self, id: QueryId) -> Option<QueryHandle> {
+        self.0.lock().queries.get(&id).cloned()
+    }
+
+    /// Every query that has not ended, for a shutdown to wait for or to end.
+    pub fn queries(&self) -> Vec<QueryHandle> {
+        self.0.lock().queries.values().cloned().collect()
     }
 
     /// The attempt with this key, until it and all its resources have closed.
@@ -49,19 +59,30 @@ impl Registry {
         self.0.lock().attempts.get(&key).cloned()
     }
 
+    /// The attempts and their resources, by key. While queries run, they are not of one instant.
+    pub fn snapshot(&self) -> Vec<AttemptSnapshot> {
+        self.count_and_snapshot().1
+    }
+
     /// Counts what is alive. While queries run, the counts are not of one instant.
     pub fn live(&self) -> Live {
-        let state = self.0.lock();
-        let queries = state.queries;
-        let attempts: Vec<_> = state.attempts.values().cloned().collect();
-        drop(state);
-        let usages: Vec<_> = attempts.iter().flat_map(Attempt::usages).collect();
+        let (queries, attempts) = self.count_and_snapshot();
+        let resources = || attempts.iter().flat_map(|attempt| &attempt.resources);
         Live {
             queries,
             attempts: attempts.len(),
-            resources: usages.len(),
-            usages: usages.iter().sum(),
+            resources: resources().count(),
+            usages: resources().map(|resource| resource.usages).sum(),
         }
+    }
+
+    /// The number of queries, and the attempts.
+    fn count_and_snapshot(&self) -> (usize, Vec<AttemptSnapshot>) {
+        let state = self.0.lock();
+        let queries = state.queries.len();
+        let attempts: Vec<_> = state.attempts.values().cloned().collect();
+        drop(state);
+        (queries, attempts.iter().map(Attempt::snapshot).collect())
     }
 
     pub(super) fn add_attempt(&self, key: AttemptKey) -> Attempt {
@@ -76,8 +97,9 @@ impl Registry {
         attempt
     }
 
-    pub(super) fn remove_query(&self) {
-        self.0.lock().queries -= 1;
+    pub(super) fn remove_query(&self, id: QueryId) {
+        // Bound to a name, so that it is dropped after the lock is released.
+        let _handle = self.0.lock().queries.remove(&id);
     }
 }
 

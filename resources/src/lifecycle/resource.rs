@@ -4,12 +4,17 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::Outcome;
 use super::registry::Entry;
+use super::{Outcome, ResourceSnapshot};
 use crate::sync::Mutex;
 
 /// The state that a relation's fragments share in one attempt.
 pub trait Resource: Send + Sync + 'static {
+    /// What a snapshot calls it; by default its type. It is asked once, and must hold no secret.
+    fn name(&self) -> String {
+        std::any::type_name::<Self>().to_owned()
+    }
+
     /// Called exactly once, when the owner has signalled and no [`Usage`] is left; the value is
     /// dropped next. It runs on the thread that did the later of the two, so it must neither block
     /// nor panic.
@@ -43,6 +48,7 @@ enum State<R> {
 
 struct Held<R> {
     value: Arc<R>,
+    name: Arc<str>,
     usages: usize,
     /// Keeps the attempt in the registry until the value is gone.
     _entry: Arc<Entry>,
@@ -53,13 +59,14 @@ pub(super) trait Registered: Send + Sync {
     /// The owner's half of the close. Only the first signal counts.
     fn signal(&self, outcome: &Outcome);
     /// `None` once closed.
-    fn usages(&self) -> Option<usize>;
+    fn snapshot(&self) -> Option<ResourceSnapshot>;
 }
 
 impl<R: Resource> Handle<R> {
-    pub(super) fn open(resource: R, entry: Arc<Entry>) -> Self {
+    pub(super) fn open(resource: R, name: Arc<str>, entry: Arc<Entry>) -> Self {
         let held = Held {
             value: Arc::new(resource),
+            name,
             usages: 0,
             _entry: entry,
         };
@@ -131,8 +138,14 @@ impl<R: Resource> Registered for Slot<R> {
         });
     }
 
-    fn usages(&self) -> Option<usize> {
-        self.0.lock().held().map(|held| held.usages)
+    fn snapshot(&self) -> Option<ResourceSnapshot> {
+        let mut state = self.0.lock();
+        let close_requested = !matches!(*state, State::Open(_));
+        state.held().map(|held| ResourceSnapshot {
+            name: held.name.clone(),
+            usages: held.usages,
+            close_requested,
+        })
     }
 }
 

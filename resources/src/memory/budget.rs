@@ -3,7 +3,6 @@ use std::sync::{Arc, Weak};
 
 use arc_swap::ArcSwap;
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::Notify;
 
 use super::Share;
 use super::ledger::{Ledger, fits};
@@ -28,7 +27,6 @@ pub struct Budget(Arc<Shared>);
 struct Shared {
     limit_bytes: u64,
     ledger: Mutex<Ledger>,
-    released: Notify,
     caches: ArcSwap<Vec<Weak<dyn Evictable>>>,
 }
 
@@ -38,7 +36,6 @@ impl Budget {
         Self(Arc::new(Shared {
             limit_bytes,
             ledger: Mutex::new(Ledger::new(limit_bytes)),
-            released: Notify::new(),
             caches: ArcSwap::default(),
         }))
     }
@@ -77,11 +74,6 @@ impl Budget {
 
     pub(super) fn ledger(&self) -> MutexGuard<'_, Ledger> {
         self.0.ledger.lock()
-    }
-
-    /// Notified when memory is released while a query waits.
-    pub(super) fn released(&self) -> &Notify {
-        &self.0.released
     }
 
     /// Evicts until the caches fit beside `reserved_bytes`, or are empty.

@@ -1,11 +1,20 @@
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::MutexGuard;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
 
 use super::Budget;
-use super::ledger::{AccountId, Ledger, fits};
+use super::ledger::{AccountId, Ledger, Ticket, Waiter, fits};
 use crate::{Error, ErrorKind, Result};
+
+/// After this wait a read is overdue: whoever holds the memory may be in no hurry to give it back.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// An overdue read fails when the queue has not moved for this long.
+const STANDSTILL: Duration = Duration::from_secs(30);
 
 /// One query's part of the [`Budget`]. Clones are the same share.
 #[derive(Clone)]
@@ -67,12 +76,17 @@ impl Share {
 
     /// Reserves `bytes` for the one read without which a fragment cannot go on.
     ///
-    /// It evicts caches, and waits while other queries hold the memory. Where waiting could last
-    /// for ever it goes over the limit instead: when the query's own holdings are in the way, or
-    /// when every query that holds memory is itself waiting here.
+    /// It evicts caches, and waits its turn while other queries hold the memory. It goes over the
+    /// limit where waiting could last for ever:
     ///
-    /// Fails at once, with [`ErrorKind::OutOfMemory`], if `bytes` alone exceed the share's limit.
-    /// Dropping the future leaves nothing reserved.
+    /// - when the query's own holdings are in the way;
+    /// - when every query that holds memory is itself waiting here;
+    /// - once the query has waited a second, as it would for a client that never fetches. All such
+    ///   reads together go over by at most an eighth of the budget, or by one read if that is more.
+    ///
+    /// Fails with [`ErrorKind::OutOfMemory`]: at once if `bytes` alone exceed the share's limit, and
+    /// otherwise if the queue stands still for 30 seconds. Dropping the future leaves nothing
+    /// reserved. Waiting needs Tokio's timer.
     pub async fn reserve(&self, bytes: u64) -> Result<Reservation> {
         if bytes > self.limit_bytes() {
             return Err(out_of_memory(format_args!(
@@ -85,18 +99,31 @@ impl Share {
         if bytes == 0 {
             return Ok(reservation);
         }
-        let mut waiting = Waiting {
-            share: self,
-            is_counted: false,
-        };
-        loop {
-            // Made before the check, so that a release between the check and the wait is seen.
-            let released = self.0.budget.released().notified();
-            if waiting.try_finish(&mut reservation, bytes) {
+        let account = self.0.account;
+        let (mut waiting, served) = {
+            let mut ledger = self.ledger();
+            if ledger.may_skip_queue(account, bytes) {
+                add(&self.0, ledger, &mut reservation.bytes, bytes);
                 return Ok(reservation);
             }
-            released.await;
-        }
+            let (sender, served) = oneshot::channel();
+            let ticket = ledger.enqueue(Waiter {
+                account,
+                bytes,
+                served: sender,
+            });
+            serve(ledger);
+            let waiting = Waiting {
+                share: self,
+                ticket,
+                bytes,
+            };
+            (waiting, served)
+        };
+        waiting.until(served).await?;
+        reservation.bytes = std::mem::take(&mut waiting.bytes);
+        self.0.budget.fit_caches(self.0.budget.reserved_bytes());
+        Ok(reservation)
     }
 
     fn ledger(&self) -> MutexGuard<'_, Ledger> {
@@ -104,35 +131,55 @@ impl Share {
     }
 }
 
-/// Marks the query as waiting, from the first refusal until it gets its memory or gives up.
+/// A read's place in the queue, and then the memory booked for it until it takes that.
 struct Waiting<'a> {
     share: &'a Share,
-    is_counted: bool,
+    ticket: Ticket,
+    bytes: u64,
 }
 
 impl Waiting<'_> {
-    /// The mark and the decision change under one lock: a query that has got its memory is never
-    /// taken by another for one that is stuck.
-    fn try_finish(&mut self, reservation: &mut Reservation, bytes: u64) -> bool {
-        let account = self.share.0.account;
-        let mut ledger = self.share.ledger();
-        if !self.is_counted {
-            ledger.begin_waiting(account);
+    async fn until(&self, mut served: oneshot::Receiver<()>) -> Result<()> {
+        let (mut wait, mut turns_before) = (PATIENCE, None);
+        while timeout(wait, &mut served).await.is_err() {
+            let mut ledger = self.share.ledger();
+            let (turns, held_bytes) = (Some(ledger.served_in_turn()), ledger.reserved_bytes());
+            ledger.mark_overdue(self.ticket);
+            serve(ledger);
+            if turns == turns_before {
+                return Err(out_of_memory(format_args!(
+                    "a read of {} has waited over {STANDSTILL:?}, and queries still hold {} of the \
+                     {} allowed",
+                    Size(self.bytes),
+                    Size(held_bytes),
+                    Size(self.share.0.budget.limit_bytes()),
+                )));
+            }
+            (wait, turns_before) = (STANDSTILL, turns);
         }
-        self.is_counted = !ledger.may_proceed(account, bytes);
-        if !self.is_counted {
-            ledger.end_waiting(account);
-            add(&self.share.0, ledger, &mut reservation.bytes, bytes);
-        }
-        !self.is_counted
+        Ok(())
     }
 }
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        if self.is_counted {
-            self.share.ledger().end_waiting(self.share.0.account);
+        let mut ledger = self.share.ledger();
+        // Bound to a name, so that it is dropped after the lock is released.
+        let unserved = ledger.dequeue(self.ticket);
+        if unserved.is_none() {
+            ledger.subtract(self.share.0.account, self.bytes);
         }
+        serve(ledger);
+    }
+}
+
+/// Serves the queue under the lock that changed it, then wakes those served outside it.
+fn serve(mut ledger: MutexGuard<'_, Ledger>) {
+    let served = ledger.serve();
+    drop(ledger);
+    for waiter in served {
+        // A read that has just been dropped gives the memory back itself.
+        _ = waiter.served.send(());
     }
 }
 
@@ -188,11 +235,7 @@ impl Reservation {
         self.bytes -= bytes;
         let mut ledger = self.share.ledger();
         ledger.subtract(self.share.0.account, bytes);
-        let has_waiters = ledger.has_waiters();
-        drop(ledger);
-        if has_waiters {
-            self.share.0.budget.released().notify_waiters();
-        }
+        serve(ledger);
     }
 }
 

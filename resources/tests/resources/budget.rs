@@ -1,11 +1,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
+use tokio::task::unconstrained;
+use tokio::time::{Instant, advance};
 use trawl_resources::{Budget, ErrorKind, Evictable, Reservation, Result, Share};
 
 struct Cache {
@@ -55,7 +58,7 @@ struct Read {
 impl Read {
     fn new(share: &Share, bytes: u64) -> Self {
         let share = share.clone();
-        let future = async move { share.reserve(bytes).await }.boxed();
+        let future = unconstrained(async move { share.reserve(bytes).await }).boxed();
         Self {
             future,
             woken: Arc::new(Woken(true.into())),
@@ -182,8 +185,8 @@ fn a_read_larger_than_the_share_fails_at_once() {
     );
 }
 
-#[test]
-fn a_read_waits_until_other_queries_have_released_enough() {
+#[tokio::test(start_paused = true)]
+async fn a_read_waits_until_other_queries_have_released_enough() {
     let budget = Budget::new(100);
     let mut other = budget.share(100).try_reserve(90).unwrap();
     let mut read = Read::waiting(&budget.share(100), 30);
@@ -207,23 +210,23 @@ fn a_query_never_waits_for_its_own_memory() {
     }
 }
 
-#[test]
-fn when_every_holder_waits_just_one_goes_over_the_limit() {
+#[tokio::test(start_paused = true)]
+async fn when_every_holder_waits_just_one_goes_over_the_limit() {
     let budget = Budget::new(100);
     let (a, b) = (budget.share(100), budget.share(100));
-    let (_held_by_a, held_by_b) = (a.try_reserve(50).unwrap(), b.try_reserve(50).unwrap());
+    let (held_by_a, _held_by_b) = (a.try_reserve(50).unwrap(), b.try_reserve(50).unwrap());
     let mut read_of_a = Read::waiting(&a, 20);
     let mut newcomer = Read::waiting(&budget.share(100), 20);
 
-    let read_of_b = Read::new(&b, 20).run().unwrap();
-    drop(read_of_b);
-    assert!(read_of_a.run().is_none() && newcomer.run().is_none());
-    drop(held_by_b);
-    assert!(read_of_a.run().is_some() && newcomer.run().is_some());
+    let mut read_of_b = Read::waiting(&b, 20);
+    drop(read_of_a.run().unwrap());
+    assert!(read_of_b.run().is_none() && newcomer.run().is_none());
+    drop(held_by_a);
+    assert!(read_of_b.run().is_some() && newcomer.run().is_some());
 }
 
-#[test]
-fn waiters_go_on_when_the_last_running_holder_leaves() {
+#[tokio::test(start_paused = true)]
+async fn waiters_go_on_when_the_last_running_holder_leaves() {
     let budget = Budget::new(100);
     let (a, b) = (budget.share(100), budget.share(100));
     let _held = (a.try_reserve(45).unwrap(), b.try_reserve(45).unwrap());
@@ -234,8 +237,8 @@ fn waiters_go_on_when_the_last_running_holder_leaves() {
     assert!(read_of_b.run().is_none());
 }
 
-#[test]
-fn a_cancelled_read_leaves_no_trace() {
+#[tokio::test(start_paused = true)]
+async fn a_cancelled_read_leaves_no_trace() {
     let budget = Budget::new(100);
     let (a, b) = (budget.share(100), budget.share(100));
     let _held = (a.try_reserve(45).unwrap(), b.try_reserve(45).unwrap());
@@ -246,9 +249,100 @@ fn a_cancelled_read_leaves_no_trace() {
     Read::waiting(&b, 20);
 }
 
+#[tokio::test(start_paused = true)]
+async fn small_reads_do_not_overtake_a_large_one() {
+    let budget = Budget::new(100);
+    let mut running = budget.share(100).try_reserve(60).unwrap();
+    let mut large = Read::waiting(&budget.share(100), 80);
+    let mut small = Read::waiting(&budget.share(100), 30);
+    running.shrink(30);
+    assert!(large.run().is_none() && small.run().is_none());
+    drop(running);
+    assert!(small.run().is_none());
+    drop(large.run().unwrap());
+    assert!(small.run().is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_holder_is_not_stuck_behind_a_read_that_waits_for_it() {
+    let budget = Budget::new(100);
+    let holder = budget.share(100);
+    let _held = holder.try_reserve(60).unwrap();
+    let _large = Read::waiting(&budget.share(100), 80);
+    let _read = Read::new(&holder, 10).run().unwrap();
+    assert_eq!(budget.reserved_bytes(), 70);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_cancelled_before_or_after_its_turn_passes_it_on() {
+    let budget = Budget::new(100);
+    let _running = budget.share(100).try_reserve(60).unwrap();
+    let [first, second, mut third] =
+        [80, 30, 20].map(|bytes| Read::waiting(&budget.share(100), bytes));
+    drop(first);
+    assert!(second.is_woken() && !third.is_woken());
+    drop(second);
+    let _held = third.run().unwrap();
+    assert_eq!(budget.reserved_bytes(), 80);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_holder_costs_a_query_one_second_in_all() {
+    let budget = Budget::new(100);
+    let _idle = budget.share(100).try_reserve(100).unwrap();
+    let (share, began) = (budget.share(100), Instant::now());
+    for bytes in [5, 40, 5, 40] {
+        let _read = share.reserve(bytes).await.unwrap();
+        assert_eq!(budget.reserved_bytes(), 100 + bytes);
+    }
+    assert_eq!(began.elapsed(), Duration::from_secs(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_that_nobody_polls_does_not_block_the_queue() {
+    let budget = Budget::new(100);
+    let _idle = budget.share(100).try_reserve(95).unwrap();
+    let _unpolled = Read::waiting(&budget.share(100), 10);
+    assert_eq!(budget.share(100).reserve(5).await.unwrap().bytes(), 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn idle_holders_cannot_run_up_the_overdraft_and_the_next_read_fails() {
+    let budget = Budget::new(80 << 20);
+    let mut idle = vec![budget.share(u64::MAX).try_reserve(80 << 20).unwrap()];
+    for _ in 0..2 {
+        idle.push(budget.share(u64::MAX).reserve(5 << 20).await.unwrap());
+    }
+    let began = Instant::now();
+    let error = budget.share(u64::MAX).reserve(5 << 20).await.unwrap_err();
+    assert_eq!(began.elapsed(), Duration::from_secs(31));
+    assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+    assert_eq!(
+        error.to_string(),
+        "out of memory: a read of 5.0 MB has waited over 30s, and queries still hold 90.0 MB of \
+         the 80.0 MB allowed; raise --memory-limit"
+    );
+    drop(idle);
+    assert!(budget.room_for_cache(80 << 20));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_wait_in_a_queue_that_moves_does_not_fail() {
+    let budget = Budget::new(100);
+    let _idle = budget.share(100).try_reserve(100).unwrap();
+    let mut held = budget.share(100).reserve(50).await.unwrap();
+    let mut queue = Vec::from([50; 5].map(|bytes| Read::waiting(&budget.share(100), bytes)));
+    while !queue.is_empty() {
+        advance(Duration::from_secs(20)).await;
+        assert!(queue.iter_mut().all(|read| read.run().is_none()));
+        drop(held);
+        held = queue.remove(0).run().unwrap();
+    }
+}
+
 /// Each fragment keeps what it has read until it has read everything: the pattern that deadlocks.
-#[test]
-fn fragments_that_hold_memory_while_they_wait_all_finish() {
+#[tokio::test(start_paused = true)]
+async fn fragments_that_hold_memory_while_they_wait_all_finish() {
     struct Fragment {
         share: Share,
         reads_left: u32,
@@ -307,6 +401,10 @@ fn threads_that_hold_nothing_while_they_wait_stay_within_the_limit() {
         for bytes in [35, 45, 55, 65] {
             let (budget, share) = (&budget, budget.share(100));
             scope.spawn(move || {
+                // Its timer is never driven, so no read becomes overdue.
+                let mut builder = tokio::runtime::Builder::new_current_thread();
+                let runtime = builder.enable_time().start_paused(true).build().unwrap();
+                let _inside = runtime.enter();
                 for _ in 0..2000 {
                     let _held = futures::executor::block_on(share.reserve(bytes)).unwrap();
                     assert!(budget.reserved_bytes() <= 100);

@@ -1,9 +1,14 @@
 //! Tests of the public API, and a model check of the lifecycle's own source under loom.
 
+mod admission;
 mod attempts;
 mod budget;
 mod errors;
+mod forecast;
 mod model;
+mod simulation;
+mod snapshots;
+mod threads;
 
 // The production source, compiled a second time. What it names under `crate::` is supplied below.
 #[allow(dead_code, unused_imports, reason = "the model uses part of the API")]

@@ -310,3 +310,24 @@ fn a_retry_that_races_the_end_of_its_query_is_refused_or_closed() {
     let allowed = [vec![Closed, Dropped], vec![Refused(Some("timed out"))]];
     assert_eq!(histories, BTreeSet::from(allowed));
 }
+
+#[test]
+fn a_kill_by_id_and_a_snapshot_may_race_the_owner() {
+    let histories = histories(EXHAUSTIVE, |world, query| {
+        let (id, handle) = (query.id(), world.register());
+        let killer = world.spawn(move |world| {
+            for attempt in world.registry.snapshot() {
+                assert_eq!(attempt.key.query, id);
+            }
+            if let Some(query) = world.registry.query(id) {
+                query.end(failed(ErrorKind::Cancelled));
+            }
+        });
+        query.end(failed(ErrorKind::TimedOut));
+        killer.join().unwrap();
+        assert!(world.registry.query(id).is_none());
+        world.run_fragment(&handle, only_decrement);
+    });
+    let allowed = ["timed out", "cancelled"].map(|why| vec![Closed, Dropped, Refused(Some(why))]);
+    assert_eq!(histories, BTreeSet::from(allowed));
+}
