@@ -275,6 +275,7 @@ fn query(random: &mut StdRng, files: &str) -> String {
         "word, small",
         "p, word",
         "day",
+        "s.n",
         "txt",
         "f",
         "money, word",
@@ -299,7 +300,7 @@ fn query(random: &mut StdRng, files: &str) -> String {
             "select count(*), sum(big), min(g), max(txt), sum(money * (1 - small)) from {files} where {filter}"
         ),
         2 | 3 => format!(
-            "select {keys}, count(*), count(f), sum(big), max(day), sum(money * (1.5 + money)), sum(id) filter (where small > 2) \
+            "select {keys}, count(*), count(f), sum(big), max(day), sum(money * (1.5 + money)), min(money::double), sum(id) filter (where small > 2) \
              from {files} where {filter} group by {keys} order by {keys}"
         ),
         4 => format!("select * from {files} where {filter} order by {order}, id limit {limit}"),

@@ -4,6 +4,8 @@ use futures::TryStreamExt;
 use parquet::basic::Compression;
 use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
 
+use trawl_engine::{ByteSize, Config, ErrorKind};
+
 use crate::harness::Lake;
 
 /// Ten row groups of ten pages of 100 rows.
@@ -254,4 +256,34 @@ async fn a_damaged_byte_anywhere_is_an_answer_or_an_error_that_names_the_file() 
         }
     }
     assert!(refusals > 20);
+}
+
+#[tokio::test]
+async fn a_row_group_larger_than_memory_is_read_from_disk_a_page_at_a_time() {
+    let small = Lake::with_config(Config {
+        memory_limit: Some(ByteSize(8 << 20)),
+        ..Config::default()
+    });
+    let batch = Lake::new()
+        .batch("select id, repeat(id::varchar, 100) h from range(10000, 40000) r(id)")
+        .await;
+    small.write("t.parquet", &batch);
+    assert!(std::fs::metadata(small.path("t.parquet")).unwrap().len() > 12 << 20);
+    small
+        .expect(
+            "select sum(length(h)) from '{dir}/t.parquet'",
+            &["15000000"],
+        )
+        .await;
+
+    let mut rows = small
+        .start("select h from read_files('{dir}/t.parquet', 'read.batch-size' => 100)")
+        .await
+        .unwrap();
+    rows.try_next().await.unwrap();
+    small.write("t.parquet", &batch.slice(1, 29_000));
+    assert_eq!(
+        rows.try_collect::<Vec<_>>().await.unwrap_err().kind(),
+        ErrorKind::FileChanged
+    );
 }

@@ -8,7 +8,7 @@ use multiversion::multiversion;
     "x86_64+avx512f+avx512bw+avx512dq+avx512vl+avx2+bmi2",
     "x86_64+avx2+bmi2"
 ))]
-pub(super) fn test_each<T: Copy, F: Fn(T) -> bool>(values: &[T], test: F) -> BooleanBuffer {
+pub(crate) fn test_each<T: Copy, F: Fn(T) -> bool>(values: &[T], test: F) -> BooleanBuffer {
     let (whole, rest) = values.as_chunks::<64>();
     let mut words = vec![0u64; whole.len() + 1];
     for (word, values) in words.iter_mut().zip(whole) {

@@ -115,19 +115,22 @@ impl Conjunct {
     }
 
     pub fn record(&self, rows_seen: usize, rows_kept: usize) {
-        self.rows_seen.fetch_add(rows_seen, Relaxed);
-        self.rows_kept.fetch_add(rows_kept, Relaxed);
+        // Sorted data changes its rate as the scan goes on, so the past fades.
+        for (total, more) in [(&self.rows_seen, rows_seen), (&self.rows_kept, rows_kept)] {
+            total.store(total.load(Relaxed) / 2 + more, Relaxed);
+        }
     }
 
-    /// The share of rows that it has kept so far; a half at first.
+    /// The share of rows that it has kept lately; a half at first.
     pub fn pass_rate(&self) -> f64 {
         (self.rows_kept.load(Relaxed) as f64 + 500.0)
             / (self.rows_seen.load(Relaxed) as f64 + 1000.0)
     }
 
-    /// A dynamic filter that keeps most rows costs more than it saves.
-    pub fn is_worth_testing(&self) -> bool {
-        self.required || self.pass_rate() < 0.7
+    /// A dynamic filter that keeps most rows costs more than it saves, so it is only tried again on
+    /// every few row groups. `ordinal` counts them.
+    pub fn is_worth_testing(&self, ordinal: usize) -> bool {
+        self.required || self.pass_rate() < 0.7 || ordinal % 8 == 2
     }
 
     /// Whether it tests a value in about a nanosecond or less.

@@ -24,6 +24,7 @@ use datafusion::physical_expr_common::physical_expr::{
 };
 use parking_lot::Mutex;
 
+pub(crate) use bits::test_each;
 pub(crate) use conjunct::Conjunct;
 pub(crate) use prune::{Bounds, Pruner};
 pub(crate) use selection::Selection;
@@ -176,16 +177,17 @@ fn first_key_bound(condition: &Arc<dyn PhysicalExpr>) -> Option<Arc<dyn Physical
 }
 
 impl Conditions {
-    pub fn worth_testing(&self) -> impl Iterator<Item = &Arc<Conjunct>> {
+    /// For the `ordinal`th row group of the scan.
+    pub fn worth_testing(&self, ordinal: usize) -> impl Iterator<Item = &Arc<Conjunct>> {
         self.conjuncts
             .iter()
-            .filter(|conjunct| conjunct.is_worth_testing())
+            .filter(move |conjunct| conjunct.is_worth_testing(ordinal))
     }
 
     /// The inputs that those name, ascending.
-    pub fn tested_inputs(&self) -> Vec<usize> {
+    pub fn tested_inputs(&self, ordinal: usize) -> Vec<usize> {
         let mut inputs: Vec<_> = self
-            .worth_testing()
+            .worth_testing(ordinal)
             .flat_map(|conjunct| conjunct.inputs.iter().copied())
             .collect();
         inputs.sort_unstable();

@@ -62,10 +62,11 @@ impl Chunks {
         }))
     }
 
-    /// The library's decoder for `levels`, over whatever `pages` gives for each of their leaves.
+    /// The library's decoder for what lies `depth` structs into `levels`, over whatever `pages` gives
+    /// for each of their leaves.
     pub fn reader(
         &self,
-        levels: &FieldLevels,
+        (levels, depth): (&FieldLevels, usize),
         pages: &dyn Fn(usize) -> Result<Box<dyn PageReader>>,
         selection: Option<RowSelection>,
         window_rows: usize,
@@ -80,10 +81,7 @@ impl Chunks {
             window_rows,
             selection,
         )?;
-        Ok(LibraryDecoder {
-            reader,
-            depth: self.column.depth,
-        })
+        Ok(LibraryDecoder { reader, depth })
     }
 }
 
@@ -111,7 +109,12 @@ impl ColumnDecoder {
             is_partial.then(|| RowSelection::from_consecutive_ranges(spans.iter().cloned(), rows));
         let pages = |leaf| chunks.pages(column.root_leaf + leaf);
         chunks
-            .reader(&column.levels, &pages, selection, window_rows)
+            .reader(
+                (&column.levels, column.depth),
+                &pages,
+                selection,
+                window_rows,
+            )
             .map(Self::Library)
     }
 

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use arrow::array::{ArrayRef, UInt32Array};
-use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::buffer::NullBuffer;
 use bytes::Bytes;
 use parquet::arrow::FieldLevels;
 use parquet::basic::Encoding;
@@ -17,6 +17,7 @@ use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ColumnChunkMetaData;
 
 use super::column::{Chunks, wrong_row_count};
+use crate::filter::test_each;
 use crate::packed::{dictionary, joined};
 
 pub(super) fn is_dictionary(encoding: Encoding) -> bool {
@@ -116,7 +117,7 @@ impl DictionaryDecoder {
     fn decode(&mut self, page: Page, rows: usize) -> Result<ArrayRef> {
         let column = self.chunks.column.clone();
         if !is_dictionary(page.encoding()) {
-            return self.by_library(&column.levels, &[page], rows);
+            return self.by_library((&column.levels, column.depth), &[page], rows);
         }
         if self.is_lazy && self.dictionary_page.is_none() {
             self.dictionary_page = self.chunks.pages(column.leaves.start)?.get_next_page()?;
@@ -131,16 +132,19 @@ impl DictionaryDecoder {
                 "a column lacks its dictionary".into(),
             ));
         };
-        let is_optional = self
+        let present = self
             .chunks
             .file
             .chunk(self.chunks.group, column.leaves.start)
             .column_descr()
-            .max_def_level()
-            > 0;
-        let parts = levels_and_keys(&page, is_optional)?.filter(|_| *num_values > 0);
+            .max_def_level();
+        let parts = levels_and_keys(&page, present > 0)?.filter(|_| *num_values > 0);
         let (Some((levels, keys)), Some(value_levels)) = (parts, &column.value_levels) else {
-            return self.by_library(&column.levels, &[dictionary_page.clone(), page], rows);
+            return self.by_library(
+                (&column.levels, column.depth),
+                &[dictionary_page.clone(), page],
+                rows,
+            );
         };
         let values = match &self.values {
             Some(values) => values.clone(),
@@ -154,18 +158,23 @@ impl DictionaryDecoder {
                     rep_level_encoding: Encoding::RLE,
                     statistics: None,
                 };
-                self.by_library(value_levels, &[plain], *num_values as usize)?
+                self.by_library((value_levels, 0), &[plain], *num_values as usize)?
             }
         };
         self.values = Some(values.clone());
         let nulls = levels
-            .map(|levels| decode_nulls(levels, rows))
+            .map(|levels| decode_nulls(levels, present, rows))
             .transpose()?
             .flatten();
         Ok(dictionary(decode_keys(keys, nulls, rows)?, values)?)
     }
 
-    fn by_library(&self, levels: &FieldLevels, pages: &[Page], rows: usize) -> Result<ArrayRef> {
+    fn by_library(
+        &self,
+        levels: (&FieldLevels, usize),
+        pages: &[Page],
+        rows: usize,
+    ) -> Result<ArrayRef> {
         let pages = |_| Ok(Box::new(PageList(pages.iter().cloned().collect())) as _);
         self.chunks.reader(levels, &pages, None, rows)?.next(rows)
     }
@@ -203,15 +212,19 @@ fn levels_and_keys(page: &Page, is_optional: bool) -> Result<Option<(Option<Byte
     )))
 }
 
-fn decode_nulls(levels: Bytes, rows: usize) -> Result<Option<NullBuffer>> {
-    let mut decoder = RleDecoder::new(1);
-    decoder.set_data(levels)?;
-    let mut present = vec![0u8; rows];
-    if decoder.get_batch(&mut present)? < rows {
+/// A row has a value if its level is `present`.
+fn decode_nulls(encoded: Bytes, present: i16, rows: usize) -> Result<Option<NullBuffer>> {
+    let present = u8::try_from(present).map_err(|_| malformed("levels"))?;
+    let mut decoder = RleDecoder::new(present.ilog2() as u8 + 1);
+    decoder.set_data(encoded)?;
+    let mut levels = vec![0u8; rows];
+    if decoder.get_batch(&mut levels)? < rows {
         return Err(malformed("levels"));
     }
-    Ok(memchr::memchr(0, &present)
-        .map(|_| BooleanBuffer::collect_bool(rows, |row| present[row] != 0).into()))
+    let has_nulls = levels
+        .iter()
+        .fold(false, |any, level| any | (*level != present));
+    Ok(has_nulls.then(|| test_each(&levels, |level| level == present).into()))
 }
 
 /// A key for each row; that of a NULL is 0.

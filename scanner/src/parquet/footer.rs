@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::Fields;
 use bytes::Bytes;
@@ -16,7 +16,7 @@ use tokio::sync::{OnceCell, Semaphore};
 use trawl_resources::{Error, Reservation, Result, Share};
 
 use super::dictionary::is_dictionary;
-use super::fetched::Fetched;
+use super::fetched::{Fetched, OnDisk};
 use super::layout::Layout;
 use super::page_index::{PageIndex, page_index_range};
 use super::{Caches, damaged};
@@ -30,6 +30,8 @@ const WHOLE_FILE_BYTES: u64 = 1 << 20;
 /// First guesses at how much of a file's end holds its footer.
 const REMOTE_TAIL_BYTES: u64 = 256 << 10;
 const LOCAL_TAIL_BYTES: u64 = 8 << 10;
+/// A longer range of a local file is never in memory whole.
+pub(super) const LOCAL_RANGE_BYTES: u64 = 2 << 20;
 const MAX_FOOTER_BYTES: u64 = 1 << 30;
 
 #[derive(Debug)]
@@ -52,6 +54,8 @@ pub(crate) struct OpenFile {
     pub(super) footer: Arc<Footer>,
     /// The whole of a small remote file.
     held: Option<Bytes>,
+    /// Why a read failed in the middle of decoding.
+    pub(super) read_failure: Arc<OnceLock<Error>>,
     _memory: Option<Reservation>,
 }
 
@@ -80,8 +84,8 @@ impl OpenFile {
 
     /// Whether `field` is a constant here, or looks like keys of a small dictionary.
     pub fn has_few_values(&self, field: &ProjectedField) -> bool {
-        let is_partition =
-            partitions(self.file.name()).any(|(key, _)| same_name(&key, &field.path[0]));
+        let is_partition = field.path.len() == 1
+            && partitions(self.file.name()).any(|(key, _)| same_name(&key, &field.path[0]));
         let column = self.footer.layout.column(field).ok().flatten();
         let Some(column) = column.filter(|_| !is_partition && self.row_groups() > 0) else {
             return true;
@@ -109,6 +113,18 @@ impl OpenFile {
         if let Some(whole) = &self.held {
             fetched.insert(0, whole.clone());
             return Ok(());
+        }
+        let is_long = |range: &Range<u64>| range.end - range.start > LOCAL_RANGE_BYTES;
+        if ranges.iter().any(is_long)
+            && let Some(file) = reader.open_local(&self.file)?
+        {
+            let on_disk = Arc::new(OnDisk {
+                file,
+                failure: self.read_failure.clone(),
+            });
+            for range in ranges.extract_if(.., |range| is_long(range)) {
+                fetched.leave_on_disk(range, on_disk.clone());
+            }
         }
         if is_fetched_whole(&self.file) && !reader.is_cached(&self.file, &ranges) {
             ranges = std::iter::once(0..self.file.size()).collect();
@@ -163,6 +179,7 @@ impl FooterLoader {
             cache_key: Some(cache_key),
             footer,
             held: None,
+            read_failure: Arc::default(),
             _memory: None,
         })
     }
@@ -220,6 +237,7 @@ impl FooterLoader {
             cache_key,
             footer,
             held,
+            read_failure: Arc::default(),
             _memory: Some(memory),
         })
     }

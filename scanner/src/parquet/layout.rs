@@ -133,12 +133,19 @@ impl Layout {
 
         let stored = self.parquet.get_column_root_ptr(root_leaf);
         let decoded = Field::clone(&self.decoded[root]);
-        let is_flat = !decoded.data_type().is_nested() && !decoded.data_type().is_null();
+        let inner =
+            steps[1..]
+                .iter()
+                .fold(&decoded, |field, (position, ..)| match field.data_type() {
+                    DataType::Struct(children) => &children[*position],
+                    _ => field,
+                });
+        let is_flat = !inner.data_type().is_nested() && !inner.data_type().is_null();
         let value_levels = is_flat.then(|| {
             levels(
-                as_required(&self.parquet.column(root_leaf))?,
+                as_required(&self.parquet.column(first_leaf))?,
                 0..1,
-                decoded.clone(),
+                inner.clone().with_nullable(false),
             )
         });
         Ok(Some(StoredColumn {

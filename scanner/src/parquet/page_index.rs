@@ -8,6 +8,7 @@ use parquet::file::metadata::{
     ParquetOffsetIndex,
 };
 use parquet::file::page_index::offset_index::PageLocation;
+use parquet::file::reader::ChunkReader;
 use trawl_resources::Result;
 
 use super::fetched::Fetched;
@@ -71,7 +72,12 @@ impl PageIndex {
             .ok()?
             .with_page_index_policy(PageIndexPolicy::Optional);
         decoder
-            .push_range(range.clone(), fetched.get(&range)?)
+            .push_range(
+                range.clone(),
+                fetched
+                    .get_bytes(range.start, (range.end - range.start) as usize)
+                    .ok()?,
+            )
             .ok()?;
         let DecodeResult::Data(indexed) = decoder.try_decode().ok()? else {
             return None;

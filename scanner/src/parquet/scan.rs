@@ -10,7 +10,7 @@ use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 
 use super::fetched::Fetched;
-use super::footer::{OpenFile, chunk_range};
+use super::footer::{LOCAL_RANGE_BYTES, OpenFile, chunk_range};
 use super::group::GroupScan;
 use super::layout::StoredColumn;
 use super::pruning::GroupPruning;
@@ -56,7 +56,7 @@ pub(crate) struct PlannedSplit {
     groups: Vec<usize>,
     pub is_local: bool,
     pub rows: usize,
-    /// At most this much is fetched.
+    /// At most this much of the file is in memory.
     pub stored_bytes: u64,
     /// A guess at the size of its rows once decoded.
     pub decoded_bytes: u64,
@@ -143,7 +143,12 @@ impl ParquetScan {
             planned.groups.push(group);
             planned.rows += split.file.rows_in(group);
             for column in split.stored_columns() {
-                planned.stored_bytes += split.stored_bytes(group, column);
+                let most_bytes = if planned.is_local {
+                    LOCAL_RANGE_BYTES * column.leaves.len() as u64
+                } else {
+                    u64::MAX
+                };
+                planned.stored_bytes += split.stored_bytes(group, column).min(most_bytes);
                 planned.decoded_bytes = planned
                     .decoded_bytes
                     .saturating_add(split.decoded_bytes(group, column));
@@ -253,7 +258,12 @@ impl ParquetScan {
 
 fn named<T>(file: &OpenFile, caught: std::thread::Result<Result<T>>) -> Result<T> {
     match caught {
-        Ok(Err(DataFusionError::ParquetError(cause))) => Err(external(damaged(&file.file, cause))),
+        Ok(Err(DataFusionError::ParquetError(cause))) => {
+            let failure = file.read_failure.get().cloned();
+            Err(external(
+                failure.unwrap_or_else(|| damaged(&file.file, cause)),
+            ))
+        }
         Ok(result) => result,
         Err(panic) => Err(external(damaged(&file.file, panic_message(&*panic)))),
     }
@@ -261,7 +271,7 @@ fn named<T>(file: &OpenFile, caught: std::thread::Result<Result<T>>) -> Result<T
 
 impl SplitFile {
     /// The place of `group` among all the row groups of the scan.
-    fn ordinal(&self, group: usize) -> usize {
+    pub fn ordinal(&self, group: usize) -> usize {
         self.first_ordinal + group - self.row_groups.start
     }
 

@@ -217,8 +217,7 @@ impl ScanExec {
         for &key in keys {
             let field = as_field(&outputs[key].expr, self.columns.fields(), &self.twins);
             let Some(field) = field.filter(|field| {
-                field.path.len() == 1
-                    && !field.data_type.is_nested()
+                !field.data_type.is_nested()
                     && !field.data_type.is_null()
                     && sample.has_few_values(field)
             }) else {
@@ -414,8 +413,14 @@ impl ExecutionPlan for ScanExec {
         if self.is_specialized() {
             return Ok(Arc::new(Statistics::new_unknown(&self.schema())));
         }
-        let statistics = outputs
-            .project_statistics(Statistics::clone(&self.column_statistics), &self.schema())?;
+        let mut statistics = Statistics::clone(&self.column_statistics);
+        if self.files.wants_estimates && !filters.is_empty() {
+            let share = estimates::selectivity(filters, &statistics.column_statistics);
+            statistics.num_rows = statistics.num_rows.with_estimated_selectivity(share);
+            statistics.total_byte_size =
+                statistics.total_byte_size.with_estimated_selectivity(share);
+        }
+        let statistics = outputs.project_statistics(statistics, &self.schema())?;
         let is_whole = filters.is_empty() && fetch.is_none() && args.partition().is_none();
         Ok(Arc::new(if is_whole {
             statistics

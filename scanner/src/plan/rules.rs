@@ -7,6 +7,8 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
+use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
+use datafusion::physical_optimizer::join_selection::JoinSelection;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
@@ -27,10 +29,19 @@ use super::top_rows::TopRowsExec;
 /// DataFusion's physical rules and the scan's, in the order that they must run.
 pub fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
     let mut rules = PhysicalOptimizer::new().rules;
-    let planning_exchanges = rules
-        .iter()
-        .position(|rule| rule.name() == EnsureRequirements::new().name());
-    rules.insert(planning_exchanges.unwrap_or(0), Arc::new(FuseScans));
+    let place_of = |rules: &[Arc<dyn PhysicalOptimizerRule + Send + Sync>], name: &str| {
+        rules
+            .iter()
+            .position(|rule| rule.name() == name)
+            .unwrap_or(0)
+    };
+    // A scan that has taken its filter over guesses its rows better than a filter above it does.
+    let pushdown = rules.remove(place_of(&rules, FilterPushdown::new().name()));
+    rules.insert(place_of(&rules, JoinSelection::new().name()), pushdown);
+    rules.insert(
+        place_of(&rules, EnsureRequirements::new().name()),
+        Arc::new(FuseScans),
+    );
     rules.insert(0, Arc::new(FitScans));
     rules
 }

@@ -1,14 +1,14 @@
-//! Decimal `+`, `-` and `*` without checked 128-bit arithmetic, for operands that fit in 64 bits.
+//! Decimal `+`, `-`, `*` and casts to DOUBLE without 128-bit arithmetic, for values that fit in 64 bits.
 
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, RecordBatch};
 use arrow::buffer::NullBuffer;
-use arrow::datatypes::{DataType, Decimal128Type};
+use arrow::datatypes::{DataType, Decimal128Type, Float64Type};
 use datafusion::error::Result;
 use datafusion::logical_expr::{ColumnarValue, Operator};
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::expressions::BinaryExpr;
+use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr};
 
 /// The value of `expr` for each row, exactly as DataFusion gives it.
 pub(crate) fn evaluate(expr: &Arc<dyn PhysicalExpr>, batch: &RecordBatch) -> Result<ArrayRef> {
@@ -32,6 +32,19 @@ fn value(expr: &Arc<dyn PhysicalExpr>, batch: &RecordBatch) -> Result<ColumnarVa
         )
     {
         return Ok(ColumnarValue::Array(array));
+    }
+    if let Some(cast) = expr
+        .downcast_ref::<CastExpr>()
+        .filter(|cast| *cast.cast_type() == DataType::Float64)
+        && let DataType::Decimal128(..=18, scale @ 0..) =
+            cast.expr().data_type(batch.schema_ref())?
+        && let ColumnarValue::Array(decimals) = value(cast.expr(), batch)?
+    {
+        let divisor = 10f64.powi(scale.into());
+        let doubles = decimals
+            .as_primitive::<Decimal128Type>()
+            .unary::<_, Float64Type>(|value| value as i64 as f64 / divisor);
+        return Ok(ColumnarValue::Array(Arc::new(doubles)));
     }
     expr.evaluate(batch)
 }

@@ -84,7 +84,7 @@ pub(super) fn stat(path: &Path) -> Result<Option<Stat>> {
 }
 
 /// Opens a resolved path. Under a grant, a link put in its way since is not followed.
-fn open(path: &Path, grant: &Grant) -> Result<OwnedFd> {
+pub(super) fn open(path: &Path, grant: &Grant) -> Result<OwnedFd> {
     grant.check_path(path)?;
     // Opening a pipe that has taken a file's place would wait for a writer.
     let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
@@ -229,7 +229,11 @@ fn is_in_memory(_: &OwnedFd, _: u64) -> bool {
 }
 
 /// A change before or during the reads shows in the version after them.
-fn read_version(fd: &OwnedFd, listed: (u64, Stamp), ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+pub(super) fn read_version(
+    fd: &OwnedFd,
+    listed: (u64, Stamp),
+    ranges: &[Range<u64>],
+) -> Result<Vec<Bytes>> {
     let bytes = ranges.iter().map(|range| read_range(fd, range)).collect();
     match version(&rustix::fs::fstat(fd).map_err(failed)?) == listed {
         true => bytes,

@@ -19,6 +19,7 @@ mod folders;
 mod glob;
 mod grant;
 mod listing;
+mod local;
 mod network;
 mod prefault;
 mod ranges;
@@ -49,6 +50,7 @@ pub use self::file::{CacheKey, File};
 pub use self::folders::Peek;
 pub use self::grant::Grant;
 pub use self::listing::{FolderFilter, Listing};
+pub(crate) use self::local::LocalFile;
 pub use self::reader::Reader;
 
 /// Idle buckets are forgotten once there are this many.

@@ -69,7 +69,7 @@ impl GroupScan {
         }
         let scan = self.scan.clone();
         let (conditions, outputs) = (scan.program.filter.current()?, scan.program.output_inputs());
-        let tested = conditions.tested_inputs();
+        let tested = conditions.tested_inputs(self.split().ordinal(self.group));
         self.look_up(&tested);
         if self.stored(&tested).next().is_some() {
             self.consult_indexes(&conditions, &tested).await?;

@@ -161,7 +161,7 @@ impl GroupScan {
             }
         };
         let mut ranked: Vec<_> = conditions
-            .worth_testing()
+            .worth_testing(self.split().ordinal(self.group))
             .map(|conjunct| (rank(conjunct), conjunct.clone()))
             .collect();
         ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
