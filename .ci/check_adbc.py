@@ -35,6 +35,8 @@ def check(url: str) -> None:
     large = query(url, f"select repeat('x', 80000) || city as text from '{SAMPLE}' order by id")
     assert large["text"].to_pylist() == ["x" * 80000 + city for city in ours["city"].to_pylist()]
     assert query(url, f"select city from '{SAMPLE}' where id < 0").schema.names == ["city"]
+    assert query(url, f"create external table trips location '{SAMPLE}'").num_columns == 0
+    assert query(url, "select count(*) as n from trips")["n"].to_pylist() == [ours.num_rows]
     assert "Unauthenticated" in refusal(url, "select 1", token="wrong")
     assert "PermissionDenied" in refusal(url, f"select * from '{SAMPLE.parent}'")
     assert "no_such_column" in refusal(url, f"select no_such_column from '{SAMPLE}'")

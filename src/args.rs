@@ -3,8 +3,10 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use clap::error::{ContextKind, ContextValue};
 use clap::{Parser, Subcommand};
 use trawl_engine::{ByteSize, Config, Engine, Session};
+use trawl_options::{HIDDEN, redact_url};
 
 use crate::failure::{Failure, Result};
 use crate::output::TextFormat;
@@ -79,7 +81,30 @@ pub struct EngineArgs {
 impl Args {
     /// Exits with status 2 on wrong usage.
     pub fn from_process() -> Self {
-        Self::parse_from(std::env::args_os().map(shield_comment))
+        let arguments = std::env::args_os().map(shield_comment);
+        Self::try_parse_from(arguments).unwrap_or_else(|mut error| {
+            for kind in [
+                ContextKind::InvalidArg,
+                ContextKind::InvalidValue,
+                ContextKind::InvalidSubcommand,
+            ] {
+                if let Some(ContextValue::String(quoted)) = error.get(kind)
+                    && shown(quoted) != *quoted
+                {
+                    error.insert(kind, ContextValue::String(shown(quoted)));
+                    error.remove(ContextKind::Suggested);
+                }
+            }
+            error.exit()
+        })
+    }
+}
+
+/// What an error may quote of an argument: one in the wrong place may be SQL that holds a secret.
+pub fn shown(argument: &str) -> String {
+    match argument.contains(['\'', '"']) || argument.contains("$$") {
+        true => HIDDEN.to_owned(),
+        false => redact_url(argument),
     }
 }
 

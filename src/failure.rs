@@ -95,6 +95,9 @@ impl From<ParquetError> for Failure {
 
 impl From<JoinError> for Failure {
     fn from(error: JoinError) -> Self {
-        Self::Failed(format!("this is a bug in Trawl: {error}"))
+        let message = (error.try_into_panic()).map_or("it was cancelled", |panic| {
+            trawl_engine::panic_message(&*panic)
+        });
+        Self::Failed(format!("this is a bug in Trawl: a task failed: {message}"))
     }
 }

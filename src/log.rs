@@ -1,9 +1,14 @@
-//! Logs to standard error, as `RUST_LOG` asks.
+//! Logs to standard error, as `RUST_LOG` asks, and panics.
+
+use std::backtrace::{Backtrace, BacktraceStatus};
+use std::io::Write;
+use std::panic::PanicHookInfo;
 
 use tracing_subscriber::filter::{EnvFilter, LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 pub fn start() {
+    std::panic::set_hook(Box::new(report_panic));
     let default = "trawl_server=warn";
     let wanted = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default));
     let lines = tracing_subscriber::fmt::layer()
@@ -16,6 +21,19 @@ pub fn start() {
         .init();
 }
 
+/// The standard hook would print any message, whatever it quotes.
+fn report_panic(panic: &PanicHookInfo) {
+    let site = panic.location().map(|site| format!(" at {site}"));
+    let message = trawl_engine::panic_message(panic.payload());
+    let mut report = format!("panic{}: {message}\n", site.unwrap_or_default());
+    let trace = Backtrace::capture();
+    if trace.status() == BacktraceStatus::Captured {
+        report += &trace.to_string();
+    }
+    // With standard error closed there is nobody left to tell.
+    let _ = std::io::stderr().write_all(report.as_bytes());
+}
+
 /// Below warnings, libraries log headers, signed URLs and SQL. The AWS libraries quote what a
 /// credential source replied even in their warnings.
 fn ceiling() -> Targets {
@@ -23,4 +41,31 @@ fn ceiling() -> Targets {
         .with_default(LevelFilter::WARN)
         .with_target("aws", LevelFilter::OFF)
         .with_target("trawl", LevelFilter::TRACE)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use crate::failure::Failure;
+
+    /// No input is known to make Trawl panic, so this test runs itself as the process that does.
+    #[tokio::test]
+    async fn a_panic_is_reported_by_its_place_without_what_it_quotes() {
+        if let Ok(secret) = std::env::var("PANIC_WITH") {
+            super::start();
+            let task = tokio::spawn(async move { panic!("cannot sign with {secret}") });
+            Failure::from(task.await.unwrap_err()).report();
+            return;
+        }
+        let output = Command::new(std::env::current_exe().unwrap())
+            .args(["a_panic_is_reported", "--nocapture"])
+            .envs([("PANIC_WITH", "CANARY"), ("RUST_LOG", "trace")])
+            .output()
+            .unwrap();
+        let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(printed.contains("panic at src/log.rs:"), "{printed}");
+        assert!(printed.contains("this is a bug in Trawl"), "{printed}");
+        assert!(!printed.contains("CANARY"), "{printed}");
+    }
 }

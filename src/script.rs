@@ -5,10 +5,9 @@ use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 
 use clap::CommandFactory;
-use futures::TryStreamExt;
 use trawl_engine::{Rows, Session};
 
-use crate::args::{Args, EngineArgs, ScriptArgs};
+use crate::args::{Args, EngineArgs, ScriptArgs, shown};
 use crate::failure::{Failure, Result, tell};
 use crate::output::{self, Format, TextFormat};
 use crate::supervisor::Supervisor;
@@ -35,9 +34,8 @@ fn read_sql(args: &ScriptArgs) -> Result<String> {
     let unread = |name: &str, error| Failure::usage(format!("cannot read {name}: {error}"));
     let sql = match (&args.sql, &args.file) {
         (Some(sql), _) => sql.clone(),
-        (_, Some(file)) if file.as_os_str() != "-" => {
-            std::fs::read_to_string(file).map_err(|error| unread(&file.to_string_lossy(), error))?
-        }
+        (_, Some(file)) if file.as_os_str() != "-" => std::fs::read_to_string(file)
+            .map_err(|error| unread(&shown(&file.to_string_lossy()), error))?,
         (_, None) if io::stdin().is_terminal() => {
             let help = Args::command().render_help();
             return Err(Failure::usage(format!("no SQL is given\n\n{help}")));
@@ -55,14 +53,24 @@ async fn execute(
 ) -> Result<()> {
     let statements: Vec<_> = trawl_engine::statements(sql).collect();
     let count = statements.len();
+    // Before anything runs, since a statement may change a catalog.
+    let ends_without_result =
+        (statements.last()).is_none_or(|last| last.as_ref().is_ok_and(|last| !last.has_result()));
+    if target.is_some() && ends_without_result {
+        return Err(Failure::usage(
+            "--output needs a last statement that gives a result",
+        ));
+    }
     for (index, statement) in statements.into_iter().enumerate() {
-        let mut rows = session.execute(&statement?).await?;
+        let statement = statement?;
+        let rows = session.execute(&statement).await?;
         for warning in rows.warnings() {
             tell("warning", warning);
         }
-        if rows.schema().fields().is_empty() {
-            while rows.try_next().await?.is_some() {}
-        } else if let Some(target) = target.take_if(|_| index + 1 == count) {
+        if !statement.has_result() {
+            continue;
+        }
+        if let Some(target) = target.take_if(|_| index + 1 == count) {
             save(rows, format, target).await?;
         } else {
             match print(rows, format).await {
@@ -75,12 +83,7 @@ async fn execute(
             }
         }
     }
-    match target {
-        Some(_) => Err(Failure::usage(
-            "--output needs a last statement that gives a result",
-        )),
-        None => Ok(()),
-    }
+    Ok(())
 }
 
 async fn print(rows: Rows, format: Option<TextFormat>) -> Result<()> {

@@ -37,7 +37,7 @@ pub trait Connector: Send + Sync {
     /// The databases, in any order. An empty warehouse has none, and is not an error.
     async fn databases(&self, config: &CatalogConfig) -> Result<Vec<String>>;
 
-    /// The tables of a database that [`databases`](Self::databases) named, in any order.
+    /// The tables of a database, in any order: none if there is no such database.
     async fn tables(&self, config: &CatalogConfig, database: &str) -> Result<Vec<String>>;
 
     /// Where a table is and how to read it, or `None` if there is no such database or table.

@@ -7,8 +7,8 @@ use rusqlite::Connection;
 use crate::name::{self, not_found};
 use crate::store::Failure;
 use crate::{
-    Catalog, Catalogs, Definition, Error, ErrorKind, IfExists, IfMissing, Kind, Result, TableName,
-    rules,
+    Catalog, Catalogs, Change, Definition, Error, ErrorKind, IfExists, IfMissing, Kind, Result,
+    TableName, rules,
 };
 
 impl Catalogs {
@@ -35,6 +35,42 @@ impl Catalogs {
             }
         });
         put.await
+    }
+
+    /// Changes an external table's options, and checks the whole result, in one transaction.
+    pub async fn alter_table(
+        &self,
+        name: &TableName,
+        change: &Change,
+        if_missing: IfMissing,
+    ) -> Result<()> {
+        let (name, change) = (name.clone(), change.clone());
+        let alter = self.store.write(move |db| {
+            let Some(Definition::Table(mut table)) = existing(db, Kind::Table, &name, if_missing)?
+            else {
+                return Ok(());
+            };
+            let changed = match &change {
+                Change::Set(options) => {
+                    table.options.set_all(options);
+                    Ok(())
+                }
+                Change::Unset(keys) => keys.iter().try_for_each(|key| {
+                    table.options.remove(key);
+                    rules::check_table_key(&key.to_ascii_lowercase())
+                }),
+            };
+            (changed.and_then(|()| rules::check_table(&table.options)))
+                .map_err(|error| error.context(format_args!("table {name}")))?;
+            let catalog = Catalog::require(db, &name.catalog)?;
+            Ok(Definition::set_options(
+                db,
+                catalog.id,
+                &name,
+                &table.options,
+            )?)
+        });
+        alter.await
     }
 
     /// Gives a table or view another name, in any database of any catalog. Moves no data.
@@ -73,8 +109,22 @@ impl Catalogs {
     }
 }
 
-/// Removes a definition and returns it. `None` if it is missing and that is allowed.
+/// Removes what [`existing`] finds, and returns it.
 fn take(
+    db: &Connection,
+    kind: Kind,
+    name: &TableName,
+    if_missing: IfMissing,
+) -> Result<Option<Definition>, Failure> {
+    let found = existing(db, kind, name, if_missing)?;
+    if found.is_some() {
+        Definition::delete(db, Catalog::require(db, &name.catalog)?.id, name)?;
+    }
+    Ok(found)
+}
+
+/// `None` if the definition is missing and that is allowed.
+fn existing(
     db: &Connection,
     kind: Kind,
     name: &TableName,
@@ -85,10 +135,7 @@ fn take(
         return missing(not_found("catalog", &name.catalog));
     };
     match Definition::find(db, catalog.id, name)? {
-        Some(found) if found.kind() == kind => {
-            Definition::delete(db, catalog.id, name)?;
-            Ok(Some(found))
-        }
+        Some(found) if found.kind() == kind => Ok(Some(found)),
         Some(found) => {
             Err(Error::invalid(format!("{name} is a {}, not a {kind}", found.kind())).into())
         }
@@ -96,7 +143,7 @@ fn take(
             ErrorKind::NotFound,
             format!(
                 "external table {name} does not exist, \
-                 and a warehouse's own tables cannot be dropped or renamed"
+                 and a warehouse's own tables cannot be dropped or renamed, nor altered"
             ),
         )),
         None => missing(not_found(kind, name)),

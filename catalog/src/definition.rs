@@ -127,6 +127,19 @@ impl Definition {
         Ok(())
     }
 
+    pub(crate) fn set_options(
+        db: &Connection,
+        catalog_id: i64,
+        name: &TableName,
+        options: &Properties,
+    ) -> rusqlite::Result<()> {
+        db.execute(
+            "UPDATE definitions SET options = ? WHERE catalog_id = ? AND database_key = ? AND key = ?",
+            params![options.to_json(), catalog_id, fold(&name.database), fold(&name.table)],
+        )?;
+        Ok(())
+    }
+
     pub(crate) fn delete(
         db: &Connection,
         catalog_id: i64,

@@ -81,7 +81,7 @@ fn withhold_panic_messages() {
 }
 
 /// A name becomes part of a path, and must not lead out of the warehouse or match other tables.
-fn check_segment(name: &str) -> Result<()> {
+pub(crate) fn check_segment(name: &str) -> Result<()> {
     const SPECIAL: &str = r"/\*?[]{}%#";
     let is_special = |c: char| c.is_control() || SPECIAL.contains(c);
     if matches!(name, "" | "." | "..") || name.contains(is_special) {

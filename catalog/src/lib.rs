@@ -9,7 +9,7 @@
 //! | Statement | Call |
 //! |---|---|
 //! | `CREATE`, `ALTER`, `DROP CATALOG` | [`Catalogs::create_catalog`], [`Catalogs::alter_catalog`], [`Catalogs::rename_catalog`], [`Catalogs::drop_catalog`] |
-//! | `CREATE EXTERNAL TABLE`, `CREATE VIEW`, their `RENAME` and `DROP` | [`Catalogs::define`], [`Catalogs::rename_definition`], [`Catalogs::drop_definition`] |
+//! | `CREATE EXTERNAL TABLE`, `CREATE VIEW`, their `ALTER` and `DROP` | [`Catalogs::define`], [`Catalogs::alter_table`], [`Catalogs::rename_definition`], [`Catalogs::drop_definition`] |
 //! | A query, `DESCRIBE` | [`Catalogs::lookup`] for all its names at once, [`Privileges::may_select`] on each [`Lookup::catalog`], then [`Catalogs::resolve`] |
 //! | `SHOW CATALOGS`, `SHOW CREATE CATALOG` | [`Catalogs::catalogs`], [`Catalogs::catalog`], [`Properties::shown`] |
 //! | `SHOW CREATE TABLE` | [`Lookup::definition`] |
@@ -78,4 +78,5 @@ pub use location::Location;
 pub use lookup::{Lookup, Resolved, Table};
 pub use name::{IfExists, IfMissing, LOCAL, MAIN, TableName};
 pub use properties::{Properties, shown_property};
+pub use reference::read_reference;
 pub use users::{Privileges, User, UserChange};

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use rusqlite::params;
 
 use crate::catalog::in_catalog;
+use crate::guard::{Guarded, check_segment};
 use crate::name::{fold, not_found, suggest};
 use crate::{Catalog, Catalogs, Error, Kind, MAIN, Result, TableName};
 
@@ -60,26 +61,28 @@ impl Catalogs {
     pub async fn tables(&self, catalog: &Catalog, database: &str) -> Result<Vec<Listed>> {
         let mut tables = self.defined(catalog, Some(database)).await?;
         let hidden: HashSet<_> = tables.iter().map(|table| fold(&table.name.table)).collect();
-        let discover =
-            async {
-                let Some(warehouse) = self.connect(catalog).await? else {
-                    return Ok(vec![MAIN.into()]);
-                };
-                let databases = warehouse.databases().await?;
-                if let Some(database) = spelling(database, &databases)? {
-                    let found = warehouse.tables(database).await?.into_iter();
-                    tables.extend(found.filter(|t| !hidden.contains(&fold(t))).map(|table| {
-                        Listed {
-                            name: TableName::new(&catalog.name, database, &table),
-                            kind: Kind::Table,
-                        }
-                    }));
-                }
-                Ok(databases)
-            };
-        let databases = discover.await.map_err(in_catalog(&catalog.name))?;
+        let discover = async {
+            match self.connect(catalog).await? {
+                Some(warehouse) => Contents::of(&warehouse, database).await,
+                None => Ok(Contents::none_among(vec![MAIN.into()])),
+            }
+        };
+        let contents = discover.await.map_err(in_catalog(&catalog.name))?;
+        let found = contents
+            .tables
+            .iter()
+            .filter(|table| !hidden.contains(&fold(table)));
+        tables.extend(found.map(|table| Listed {
+            name: TableName::new(&catalog.name, &contents.database, table),
+            kind: Kind::Table,
+        }));
+        let databases = contents.databases;
         if tables.is_empty() && spelling(database, &databases)?.is_none() {
             let missing = not_found("database", format_args!("{}.{database}", catalog.name));
+            if database == MAIN {
+                let hint = format!("{missing}; name one, as in {}.<database>", catalog.name);
+                return Err(Error::new(missing.kind(), hint));
+            }
             return Err(suggest(
                 missing,
                 database,
@@ -88,6 +91,46 @@ impl Catalogs {
         }
         tables.sort_by_cached_key(|table| (fold(&table.name.table), table.name.table.clone()));
         Ok(tables)
+    }
+}
+
+/// What a warehouse has in one database.
+#[derive(Default)]
+pub(crate) struct Contents {
+    /// As the warehouse spells it.
+    pub(crate) database: String,
+    pub(crate) tables: Vec<String>,
+    /// All of them, unless `tables` were found under the name as typed.
+    databases: Vec<String>,
+}
+
+impl Contents {
+    /// Lists the databases only if the name as typed finds nothing.
+    pub(crate) async fn of(warehouse: &Guarded<'_>, typed: &str) -> Result<Self> {
+        let mut contents = Self {
+            database: typed.into(),
+            ..Self::default()
+        };
+        if check_segment(typed).is_ok() {
+            contents.tables = warehouse.tables(typed).await?;
+        }
+        if contents.tables.is_empty() {
+            contents.databases = warehouse.databases().await?;
+            if let Some(spelt) =
+                spelling(typed, &contents.databases)?.filter(|spelt| *spelt != typed)
+            {
+                contents.tables = warehouse.tables(spelt).await?;
+                contents.database = spelt.into();
+            }
+        }
+        Ok(contents)
+    }
+
+    fn none_among(databases: Vec<String>) -> Self {
+        Self {
+            databases,
+            ..Self::default()
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use trawl_options::{Level, ReaderOptions, ReaderOverrides, StoreOptions};
 use crate::catalog::in_catalog;
 use crate::config::store_options;
 use crate::guard::Guarded;
-use crate::listing::spelling;
+use crate::listing::{Contents, spelling};
 use crate::name::{not_found, suggest};
 use crate::store::blocking;
 use crate::{
@@ -155,13 +155,12 @@ async fn discover(
     if let Some(found) = warehouse.table(&name.database, &name.table).await? {
         return Ok(Some(found));
     }
-    let databases = warehouse.databases().await?;
-    let Some(database) = spelling(&name.database, &databases)? else {
-        return Ok(None);
-    };
-    *neighbours = warehouse.tables(database).await?;
+    let Contents {
+        database, tables, ..
+    } = Contents::of(warehouse, &name.database).await?;
+    *neighbours = tables;
     match spelling(&name.table, neighbours)? {
-        Some(table) => warehouse.table(database, table).await,
+        Some(table) => warehouse.table(&database, table).await,
         None => Ok(None),
     }
 }

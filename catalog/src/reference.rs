@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use trawl_options::{ByteSize, HIDDEN};
 
 use crate::location::absolute;
+use crate::store::blocking;
 use crate::{Error, Result};
 
 const MAX_FILE_SIZE: ByteSize = ByteSize(64 << 10);
@@ -71,6 +72,12 @@ impl<'a> Value<'a> {
             Err(error) => Err(Error::invalid(format!("cannot read {source}: {error}"))),
         }
     }
+}
+
+/// The present value of a reference that is not stored, such as one in a query's own options.
+pub async fn read_reference(text: &str) -> Result<String> {
+    let text = text.to_owned();
+    blocking(move || Value::parse(&text)?.read()).await
 }
 
 fn read_small_file(path: &str) -> io::Result<String> {

@@ -69,20 +69,28 @@ pub(crate) fn check_catalog_key(key: &str, connector: Option<&dyn Connector>) ->
 }
 
 pub(crate) fn check_table(options: &Properties) -> Result<()> {
-    let mut reader = ReaderOverrides::new(Level::Table);
     for (key, value) in options.pairs() {
-        // A misspelt key is refused by the group it was meant for, which names the nearest.
-        let is_store_key = key.starts_with("s3.")
-            || nearest(key, StoreOptions::keys().chain(ReaderOverrides::keys()))
-                .is_some_and(StoreOptions::knows);
-        match (Value::parse(value)?, is_store_key) {
-            (Value::Literal(value), false) => reader.set(key, value)?,
-            (_, false) => reader.check_key(key)?,
-            (Value::Env(_) | Value::File(_), true) if StoreOptions::knows(key) => {}
-            (_, true) => StoreOptions::default().set(key, value)?,
+        check_table_key(key)?;
+        match Value::parse(value)? {
+            Value::Literal(value) if StoreOptions::knows(key) => {
+                StoreOptions::default().set(key, value)?
+            }
+            Value::Literal(value) => ReaderOverrides::new(Level::Table).set(key, value)?,
+            Value::Env(_) | Value::File(_) => {}
         }
     }
     check_credentials(options)
+}
+
+pub(crate) fn check_table_key(key: &str) -> Result<()> {
+    // A misspelt key is refused by the group it was meant for, which names the nearest.
+    let is_store_key = key.starts_with("s3.")
+        || nearest(key, StoreOptions::keys().chain(ReaderOverrides::keys()))
+            .is_some_and(StoreOptions::knows);
+    Ok(match is_store_key {
+        true => StoreOptions::check_key(key),
+        false => ReaderOverrides::new(Level::Table).check_key(key),
+    }?)
 }
 
 pub(crate) fn tests_connection(properties: &Properties) -> Result<bool> {

@@ -9,7 +9,8 @@ use trawl_resources::{Budget, Live, Registry};
 use trawl_scanner::{Grant, Scanner};
 
 use crate::plan::Planner;
-use crate::session::{Limits, Session};
+use crate::rights::Rights;
+use crate::session::Session;
 use crate::{Error, Home, Result};
 
 const DEFAULT_MEMORY_PERCENT: u64 = 70;
@@ -66,18 +67,19 @@ impl Engine {
 
     /// A session that reads anything, with all the memory and no timeout.
     pub fn local_session(&self) -> Session {
-        let limits = Limits {
+        let rights = Rights {
             grant: Grant::everything(),
             memory_bytes: self.0.budget.limit_bytes(),
             may_choose_store: true,
         };
-        Session::new(self.clone(), limits, Settings::default())
+        Session::new(self.clone(), rights, Settings::default())
     }
 
-    /// A session for a client: it reads what `grant` allows, with the process's own credentials.
+    /// A session for a server's admin: it defines and reads catalogs, and reads the bare paths that
+    /// `grant` allows, with the process's own credentials.
     /// A query gets half the memory and, until `query.timeout` is set, ten minutes.
     pub fn server_session(&self, grant: Grant) -> Session {
-        let limits = Limits {
+        let rights = Rights {
             grant,
             memory_bytes: self.0.budget.limit_bytes() / 2,
             may_choose_store: false,
@@ -86,7 +88,7 @@ impl Engine {
         settings
             .set("query.timeout", SERVER_TIMEOUT)
             .expect("the timeout is a duration");
-        Session::new(self.clone(), limits, settings)
+        Session::new(self.clone(), rights, settings)
     }
 
     /// What queries hold now. It returns to zero once the tasks of ended queries have unwound.

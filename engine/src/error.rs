@@ -26,11 +26,38 @@ pub(crate) fn external(error: Error) -> DataFusionError {
     DataFusionError::External(Box::new(error))
 }
 
+/// As much of a panic's message as may be shown. A formatted one could quote a credential.
+pub fn panic_message(payload: &(dyn Any + Send)) -> &'static str {
+    (payload.downcast_ref::<&str>().copied()).unwrap_or("its message is withheld")
+}
+
 pub(crate) fn from_panic(payload: Box<dyn Any + Send>) -> Error {
-    let message = (payload.downcast_ref::<&str>().copied())
-        .or(payload.downcast_ref::<String>().map(String::as_str))
-        .unwrap_or("no message");
+    let message = panic_message(&*payload);
     Error::bug(format!("internal error: the query panicked: {message}"))
+}
+
+pub(crate) fn from_catalog(error: trawl_catalog::Error) -> Error {
+    use trawl_catalog::ErrorKind as Theirs;
+    let kind = match error.kind() {
+        Theirs::Invalid | Theirs::NotFound => ErrorKind::Invalid,
+        Theirs::Denied => ErrorKind::Denied,
+        Theirs::Unavailable => ErrorKind::Unavailable,
+        Theirs::BadData => ErrorKind::BadData,
+        Theirs::Bug => ErrorKind::Bug,
+    };
+    Error::new(kind, error.to_string())
+}
+
+pub(crate) fn to_catalog(error: Error) -> trawl_catalog::Error {
+    use trawl_catalog::ErrorKind as Theirs;
+    let kind = match error.kind() {
+        ErrorKind::Invalid => Theirs::Invalid,
+        ErrorKind::Denied => Theirs::Denied,
+        ErrorKind::BadData => Theirs::BadData,
+        ErrorKind::Bug => Theirs::Bug,
+        _ => Theirs::Unavailable,
+    };
+    trawl_catalog::Error::new(kind, error.to_string())
 }
 
 pub(crate) fn from_datafusion(error: DataFusionError) -> Error {

@@ -1,7 +1,5 @@
 //! The folder that holds what Trawl keeps between runs.
 
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use crate::{Error, Result};
@@ -30,14 +28,10 @@ impl Home {
 
     /// Creates the folder, for this user alone, unless it exists.
     pub fn create(&self) -> Result<&Path> {
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&self.0)
-            .map_err(|error| {
-                Error::invalid(format!("cannot create {}: {error}", self.0.display()))
-                    .with_source(error)
-            })?;
+        trawl_catalog::create_home(&self.0).map_err(|error| {
+            Error::invalid(format!("cannot create {}: {error}", self.0.display()))
+                .with_source(error)
+        })?;
         Ok(&self.0)
     }
 }

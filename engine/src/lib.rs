@@ -19,21 +19,27 @@
 //! A statement flows one way:
 //!
 //! - `statement` parses it, takes out its relations, and refuses what would be ignored.
-//! - `session` applies the user's rights and settings.
+//! - `session` gives it a `context`: the user's `rights`, the settings and the database in use.
 //! - `run` owns the query's life: deadline, attempts, memory, and the one way it ends.
+//! - `catalog` turns its names into files, views and `system` tables, and runs the DDL.
 //! - `plan` resolves names and gives operators DuckDB's meaning, using `functions`. The scanner
 //!   calls it while binding, since which files are read depends on the plan's filters.
 
+mod catalog;
+mod context;
 mod engine;
 mod error;
 mod functions;
 mod home;
 mod plan;
+mod rights;
 mod run;
 mod session;
 mod statement;
+mod system;
 
 pub use engine::{Config, Engine};
+pub use error::panic_message;
 pub use home::Home;
 pub use run::Rows;
 pub use session::Session;

@@ -4,46 +4,44 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use trawl_options::Settings;
-use trawl_scanner::Grant;
 
+use crate::context::Context;
 use crate::error::{invalid, unsupported};
 use crate::plan::Planner;
-use crate::run::{self, Job, report};
-use crate::statement::Kind;
-use crate::{Engine, Error, ErrorKind, Result, Rows, Statement};
-
-/// What a session may do. No statement changes it.
-pub(crate) struct Limits {
-    pub grant: Grant,
-    pub memory_bytes: u64,
-    /// Whether a relation may name its own endpoint and credentials.
-    pub may_choose_store: bool,
-}
+use crate::rights::Rights;
+use crate::run::{self, Job, Life, report};
+use crate::statement::{Kind, Namespace};
+use crate::{Engine, Result, Rows, Statement, catalog};
 
 #[derive(Clone)]
 struct State {
     settings: Settings,
     planner: Arc<Planner>,
+    namespace: Namespace,
 }
 
 /// One user's settings and rights. Clones share their settings.
 #[derive(Clone)]
 pub struct Session {
     engine: Engine,
-    limits: Arc<Limits>,
+    rights: Arc<Rights>,
     /// What `RESET` returns to.
     initial: Arc<Settings>,
     state: Arc<Mutex<State>>,
 }
 
 impl Session {
-    pub(crate) fn new(engine: Engine, limits: Limits, settings: Settings) -> Self {
+    pub(crate) fn new(engine: Engine, rights: Rights, settings: Settings) -> Self {
         let planner = engine.0.planner.clone();
         Self {
             engine,
-            limits: Arc::new(limits),
+            rights: Arc::new(rights),
             initial: Arc::new(settings.clone()),
-            state: Arc::new(Mutex::new(State { settings, planner })),
+            state: Arc::new(Mutex::new(State {
+                settings,
+                planner,
+                namespace: Namespace::default(),
+            })),
         }
     }
 
@@ -73,43 +71,58 @@ impl Session {
         Ok(())
     }
 
-    /// Binds and plans `statement`; its rows are computed as they are polled. Dropping the future
-    /// or the rows ends the query. It must be called on a Tokio runtime with timers.
+    /// Binds and plans a query, whose rows are computed as they are polled, or carries out any
+    /// other statement. Dropping the future or the rows ends the query; a change to a catalog has
+    /// then been made whole or not at all. It must be called on a Tokio runtime with timers.
     pub async fn execute(&self, statement: &Statement) -> Result<Rows> {
-        let memory = self.engine.0.budget.share(self.limits.memory_bytes);
-        match &statement.0 {
-            Kind::Set { key, value } => self.set(key, value)?,
-            Kind::Reset { key } => self.set(key, &get(&self.initial, key)?)?,
-            Kind::Show { key } => {
-                let value = get(&self.state.lock().settings, key)?;
-                return Ok(Rows::ready(Some(report::setting(key, value)), memory));
-            }
+        let (life, context) = self.begin();
+        let result = match &statement.0 {
             Kind::Query(output, query) => {
-                let chooses_store = query
-                    .relations
-                    .iter()
-                    .any(|relation| !relation.spec.store.is_empty());
-                if chooses_store && !self.limits.may_choose_store {
-                    return Err(Error::new(
-                        ErrorKind::Denied,
-                        "s3.* options are not allowed on a server, which reads with its own credentials",
-                    ));
-                }
-                let State { settings, planner } = self.state.lock().clone();
-                let job = Job {
-                    scanner: self.engine.0.scanner.clone(),
-                    planner,
-                    query: query.clone(),
-                    output: *output,
-                    grant: self.limits.grant.clone(),
-                    shortcuts: settings.shortcuts(),
-                    memory,
-                    stats: Arc::default(),
-                };
-                return run::begin(&self.engine.0.registry, settings.timeout(), job).await;
+                return run::query(life, Job::new(context, query.clone(), *output)).await;
             }
-        }
-        Ok(Rows::ready(None, memory))
+            // No timeout stands in the way of the statements that lift it.
+            Kind::Set { key, value } => self.set(key, value).map(|()| None),
+            Kind::Reset { key } => (get(&self.initial, key))
+                .and_then(|initial| self.set(key, &initial))
+                .map(|()| None),
+            Kind::Setting { key } => {
+                get(&self.state.lock().settings, key).map(|value| Some(report::setting(key, value)))
+            }
+            Kind::Use(name) => {
+                let namespace = life.within(catalog::namespace(&context, name)).await;
+                namespace.map(|namespace| {
+                    self.state.lock().namespace = namespace;
+                    None
+                })
+            }
+            Kind::Show(show) => life.within(catalog::show(&context, show)).await.map(Some),
+            Kind::Define(ddl) => life
+                .within(catalog::define(&context, ddl))
+                .await
+                .map(|()| None),
+        };
+        life.answer(result, &context)
+    }
+
+    fn begin(&self) -> (Life, Arc<Context>) {
+        let State {
+            settings,
+            planner,
+            namespace,
+        } = self.state.lock().clone();
+        let life = Life::begin(&self.engine.0.registry, settings.timeout());
+        let context = Context {
+            engine: self.engine.clone(),
+            rights: self.rights.clone(),
+            planner,
+            namespace,
+            shortcuts: settings.shortcuts(),
+            query: life.id(),
+            memory: self.engine.0.budget.share(self.rights.memory_bytes),
+            stats: Arc::default(),
+            warnings: Mutex::default(),
+        };
+        (life, Arc::new(context))
     }
 }
 

@@ -45,6 +45,15 @@ impl ReaderOverrides {
         Ok(())
     }
 
+    /// What this level sets, completed from `base`.
+    #[must_use]
+    pub fn over(&self, base: &Self) -> Self {
+        Self {
+            level: self.level,
+            values: std::array::from_fn(|key| self.values[key].or(base.values[key])),
+        }
+    }
+
     /// Fails as [`set`](Self::set) would for this key, for when the value is not known yet.
     pub fn check_key(&self, key: &str) -> Result<(), OptionError> {
         self.find(key).map(drop)

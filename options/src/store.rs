@@ -87,6 +87,11 @@ impl StoreOptions {
         Ok(())
     }
 
+    /// Fails as [`set`](Self::set) would for this key, for when the value is not known yet.
+    pub fn check_key(key: &str) -> Result<(), OptionError> {
+        StoreKey::find(key).map(drop)
+    }
+
     /// These options, completed from `base`.
     ///
     /// Credentials are taken whole or not at all, and nothing is taken when these options name

@@ -7,7 +7,7 @@ use trawl_options::{ReaderOptions, StoreOptions};
 use trawl_resources::{Attempt, Budget, Share};
 
 use crate::parquet::Caches;
-use crate::storage::{Grant, IoStats, Storage};
+use crate::storage::{Access, Grant, IoStats, Reader, Storage};
 
 /// One a process: its clones share the I/O scheduler and the caches.
 #[derive(Clone)]
@@ -24,6 +24,17 @@ impl Scanner {
             caches: Arc::new(Caches::new(budget, cache_bytes - remote_bytes)),
         }
     }
+
+    /// For a connector, which looks into folders before there is a relation to bind.
+    pub fn reader(&self, access: Access) -> Reader {
+        self.storage.reader(access)
+    }
+
+    pub fn caches(&self) -> Vec<crate::CacheFigures> {
+        let mut figures = vec![self.storage.cache_figures()];
+        figures.extend(self.caches.figures());
+        figures
+    }
 }
 
 /// What the scans of one attempt run under.
@@ -35,6 +46,7 @@ pub struct ScanContext {
     /// False turns off pruning by statistics, caches and every fast path.
     pub shortcuts: bool,
     pub stats: Arc<IoStats>,
+    pub meter: crate::ScanMeter,
 }
 
 /// One mention of files in a statement.

@@ -2,11 +2,12 @@
 
 use arrow::error::ArrowError;
 use arrow_flight::flight_service_server::FlightService;
-use arrow_flight::sql::server::FlightSqlService;
+use arrow_flight::sql::server::{FlightSqlService, PeekableFlightDataStream};
 use arrow_flight::sql::{
     ActionClosePreparedStatementRequest, ActionCreatePreparedStatementRequest,
-    ActionCreatePreparedStatementResult, CommandPreparedStatementQuery, CommandStatementQuery,
-    ProstMessageExt, SqlInfo, TicketStatementQuery,
+    ActionCreatePreparedStatementResult, CommandPreparedStatementQuery,
+    CommandPreparedStatementUpdate, CommandStatementQuery, CommandStatementUpdate, ProstMessageExt,
+    SqlInfo, TicketStatementQuery,
 };
 use arrow_flight::{Action, FlightDescriptor, FlightEndpoint, FlightInfo, Ticket};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -33,15 +34,17 @@ impl FlightSql {
         }
     }
 
+    /// For a client that expects no result. No statement changes a row, so the count is zero.
+    async fn update(&self, sql: &str) -> Result<i64, Error> {
+        let mut rows = self.session.fork().execute(&only_statement(sql)?).await?;
+        while rows.try_next().await?.is_some() {}
+        Ok(0)
+    }
+
     /// Binds and plans `sql` once: the schema announced here is that of the rows fetched later.
+    /// A change to a catalog is made here, and its result is empty.
     async fn plan(&self, sql: &str, descriptor: FlightDescriptor) -> Result<FlightInfo, Error> {
         let rows = self.session.fork().execute(&only_statement(sql)?).await?;
-        if rows.schema().fields().is_empty() {
-            return Err(Error::invalid(
-                "a setting would not outlast its statement, as this server keeps no sessions; \
-                 start the server with --set KEY=VALUE",
-            ));
-        }
         for warning in rows.warnings() {
             tracing::warn!(query = %rows.id(), "{warning}");
         }
@@ -93,12 +96,28 @@ impl FlightSqlService for FlightSql {
         query: CommandPreparedStatementQuery,
         request: Request<FlightDescriptor>,
     ) -> Result<Response<FlightInfo>, Status> {
-        let sql = str::from_utf8(&query.prepared_statement_handle)
-            .map_err(|_| Status::invalid_argument("not a handle of a prepared statement"))?;
+        let sql = prepared(&query.prepared_statement_handle).map_err(status)?;
         self.plan(sql, request.into_inner())
             .await
             .map(Response::new)
             .map_err(status)
+    }
+
+    async fn do_put_statement_update(
+        &self,
+        update: CommandStatementUpdate,
+        _: Request<PeekableFlightDataStream>,
+    ) -> Result<i64, Status> {
+        self.update(&update.query).await.map_err(status)
+    }
+
+    async fn do_put_prepared_statement_update(
+        &self,
+        update: CommandPreparedStatementUpdate,
+        _: Request<PeekableFlightDataStream>,
+    ) -> Result<i64, Status> {
+        let sql = prepared(&update.prepared_statement_handle).map_err(status)?;
+        self.update(sql).await.map_err(status)
     }
 
     async fn do_action_close_prepared_statement(
@@ -134,9 +153,17 @@ impl FlightSqlService for FlightSql {
     async fn register_sql_info(&self, _: i32, _: &SqlInfo) {}
 }
 
+fn prepared(handle: &[u8]) -> Result<&str, Error> {
+    str::from_utf8(handle).map_err(|_| Error::invalid("not a handle of a prepared statement"))
+}
+
 fn only_statement(sql: &str) -> Result<Statement, Error> {
     let mut statements = trawl_engine::statements(sql);
     match (statements.next().transpose()?, statements.next()) {
+        (Some(statement), None) if statement.changes_session() => Err(Error::invalid(
+            "SET and USE would not outlast their statement, as this server keeps no sessions; \
+             write names in full, and start the server with --set KEY=VALUE",
+        )),
         (Some(statement), None) => Ok(statement),
         _ => Err(Error::invalid("send exactly one statement at a time")),
     }

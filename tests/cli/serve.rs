@@ -191,6 +191,32 @@ async fn a_prepared_statement_finds_its_files_anew() {
 }
 
 #[tokio::test]
+async fn the_server_and_the_command_line_share_their_catalogs() {
+    let sandbox = Sandbox::new();
+    write(&sandbox, "old/db/t/0.parquet", 1);
+    write(&sandbox, "new/db/t/0.parquet", 2);
+    let server = Server::start(&sandbox, Some(TOKEN), &[]);
+    let mut client = server.client(Some(TOKEN)).await;
+    let create = "create catalog lake properties ('type' = 'files', 'warehouse' = 'old')";
+    assert!(query(&mut client, create).await.unwrap().is_empty());
+    let view = "create view v as select n from lake.db.t";
+    assert_eq!(client.execute_update(view.into(), None).await.unwrap(), 0);
+    assert_eq!(sandbox.stdout(&["from v"]), "n\n1\n");
+
+    let mut prepared = client.prepare("from v".into(), None).await.unwrap();
+    let before = prepared.execute().await.unwrap();
+    sandbox.stdout(&["alter catalog lake set properties ('warehouse' = 'new')"]);
+    let after = prepared.execute().await.unwrap();
+    assert_eq!(fetch(&mut client, &before).await.unwrap(), [1]);
+    assert_eq!(fetch(&mut client, &after).await.unwrap(), [2]);
+
+    let mut drop = client.prepare("drop view v".into(), None).await.unwrap();
+    assert_eq!(sandbox.stdout(&["show tables"]), "name\nv\n");
+    assert_eq!(drop.execute_update().await.unwrap(), 0);
+    assert_eq!(code(prepared.execute().await), Code::InvalidArgument);
+}
+
+#[tokio::test]
 async fn a_client_cannot_change_the_servers_settings() {
     let sandbox = Sandbox::new();
     let server = Server::start(&sandbox, Some(TOKEN), &["--set", "timezone=Asia/Seoul"]);
@@ -199,6 +225,7 @@ async fn a_client_cannot_change_the_servers_settings() {
         "select cast(extract(hour from cast('2026-05-01 00:00:00Z' as timestamptz)) as bigint)";
     for sql in [
         "set timezone = 'UTC'",
+        "use local",
         &format!("set timezone = 'UTC'; {hour}"),
     ] {
         assert_eq!(code(query(&mut client, sql).await), Code::InvalidArgument);

@@ -52,7 +52,12 @@ impl Connector for Folders {
     }
 
     async fn tables(&self, config: &CatalogConfig, database: &str) -> Result<Vec<String>> {
-        list(&Path::new(config.warehouse()?.expose()).join(database))
+        let folder = Path::new(config.warehouse()?.expose()).join(database);
+        if folder.is_dir() {
+            list(&folder)
+        } else {
+            Ok(Vec::new())
+        }
     }
 
     async fn table(

@@ -9,16 +9,18 @@ mod operators;
 mod provider;
 mod scope;
 mod select_list;
+mod tree;
 pub(crate) mod types;
 
 use std::sync::Arc;
 
 use arrow::array::timezone::Tz;
+use arrow::datatypes::DataType;
 use chrono::{DateTime, Utc};
 use datafusion::catalog::TableProvider;
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::error::Result as PlanResult;
+use datafusion::error::{DataFusionError, Result as PlanResult};
 use datafusion::execution::config::SessionConfig;
 use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
 use datafusion::logical_expr::{ExprSchemable, LogicalPlan};
@@ -26,13 +28,13 @@ use datafusion::optimizer::analyzer::Analyzer;
 use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
 use datafusion::sql::planner::{PlannerContext, SqlToRel};
 use datafusion::sql::sqlparser::ast;
-use trawl_scanner::RelationSpec;
 
 use self::coercion::Coercion;
 use self::operators::Operators;
 use self::provider::Provider;
+pub(crate) use self::tree::{Source, Tree};
 use crate::error::{external, from_datafusion};
-use crate::statement::{Query, Relation, cast, depth};
+use crate::statement::{cast, depth};
 use crate::{Error, Result, functions};
 
 /// With less than this for each partition, a sort could not hold the few batches that it merges.
@@ -115,45 +117,73 @@ impl Planner {
             relations,
             started,
             aliases: Arc::default(),
+            options: self.state.config_options().clone(),
         }
     }
 
-    /// What the scanner needs to bind `relation`.
-    pub fn spec(&self, relation: &Relation) -> Result<RelationSpec> {
-        let mut spec = relation.spec.clone();
+    /// What `sql_type`, which is declared for `column`, means in this time zone.
+    pub fn data_type(&self, column: &str, sql_type: &ast::DataType) -> Result<DataType> {
         let (provider, schema) = (self.provider(&[], Utc::now()), DFSchema::empty());
-        for (column, sql_type) in &relation.types {
-            let null = cast(ast::Expr::value(ast::Value::Null), sql_type.clone());
-            let data_type = SqlToRel::new(&provider)
-                .sql_to_expr(null, &schema, &mut PlannerContext::new())
-                .and_then(|null| null.get_type(&schema))
-                .map_err(|error| {
-                    from_datafusion(error).context(format_args!("the type of {column}"))
-                })?;
-            spec.types.push((column.clone(), data_type));
-        }
-        Ok(spec)
+        let null = cast(ast::Expr::value(ast::Value::Null), sql_type.clone());
+        SqlToRel::new(&provider)
+            .sql_to_expr(null, &schema, &mut PlannerContext::new())
+            .and_then(|null| null.get_type(&schema))
+            .map_err(|error| from_datafusion(error).context(format_args!("the type of {column}")))
     }
 
-    /// The optimized plan of `query`, given a table for each of its relations.
+    /// The optimized plan of `tree`, given a table for each of its [`Source::Files`].
     pub fn plan(
         &self,
-        query: &Query,
-        relations: &[Arc<dyn TableProvider>],
+        tree: &Tree,
+        files: &[Arc<dyn TableProvider>],
         started: DateTime<Utc>,
     ) -> PlanResult<LogicalPlan> {
-        depth::with_stack(query.depth + query.tables, || {
-            let mut ast = query.ast.clone();
-            names::resolve(&mut ast, relations).map_err(external)?;
-            let provider = self.provider(relations, started);
-            let plan = SqlToRel::new(&provider)
-                .sql_statement_to_plan(ast::Statement::Query(Box::new(ast)))?;
-            check_depth(&plan, query.depth)?;
-            let plan =
-                self.analyzer
-                    .execute_and_check(plan, self.state.config_options(), |_, _| {})?;
-            self.state.optimizer().optimize(plan, &provider, |_, _| {})
+        let analyzed = || {
+            let plan = self.translate(tree, files, started)?;
+            (self.analyzer).execute_and_check(plan, self.state.config_options(), |_, _| {})
+        };
+        depth::with_stack(tree.depth() + tree.tables(), || {
+            let (optimizer, mut provider) = (self.state.optimizer(), self.provider(&[], started));
+            match optimizer.optimize(analyzed()?, &provider, |_, _| {}) {
+                // Pushing a struct's fields down fails where a subquery gives one column another's name.
+                Err(error) if matches!(error.find_root(), DataFusionError::SchemaError(..)) => {
+                    let options = Arc::make_mut(&mut provider.options);
+                    options.optimizer.enable_leaf_expression_pushdown = false;
+                    optimizer.optimize(analyzed()?, &provider, |_, _| {})
+                }
+                optimized => optimized,
+            }
         })
+    }
+
+    /// Each view is translated by itself, so no name of the query around it can reach inside.
+    fn translate(
+        &self,
+        tree: &Tree,
+        files: &[Arc<dyn TableProvider>],
+        started: DateTime<Utc>,
+    ) -> PlanResult<LogicalPlan> {
+        let relations = tree.sources.iter().map(|source| match source {
+            Source::Files(index) => Ok(files[*index].clone()),
+            Source::System(table) => Ok(table.clone()),
+            Source::View {
+                name,
+                columns,
+                tree,
+            } => self
+                .translate(tree, files, started)
+                .and_then(|plan| tree::view(plan, columns))
+                .map_err(|error| {
+                    external(from_datafusion(error).context(format_args!("view {name}")))
+                }),
+        });
+        let relations = relations.collect::<PlanResult<Vec<_>>>()?;
+        let mut ast = tree.query.ast.clone();
+        names::resolve(&mut ast, &relations).map_err(external)?;
+        let plan = SqlToRel::new(&self.provider(&relations, started))
+            .sql_statement_to_plan(ast::Statement::Query(Box::new(ast)))?;
+        check_depth(&plan, tree.depth())?;
+        Ok(plan)
     }
 }
 

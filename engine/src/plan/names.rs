@@ -17,10 +17,10 @@ use datafusion::sql::sqlparser::ast::{
 };
 use trawl_options::redact_url;
 
-use super::scope::{Column, Scope, Side, find, find_field, same_name};
+use super::scope::{Column, Scope, Side, find, find_field};
 use super::select_list;
 use crate::error::unsupported;
-use crate::statement::{binary, is_series, number, quoted, relation_name};
+use crate::statement::{binary, is_series, number, quoted, relation_name, same_name};
 use crate::{Error, Result};
 
 pub(super) fn resolve(query: &mut Query, relations: &[Arc<dyn TableProvider>]) -> Result<()> {
@@ -403,6 +403,13 @@ Ok(())
                 *name = quoted(&result.name);
                 return Ok(Some(field_of(result, fields)));
             }
+        }
+        // DataFusion would take `a.t.x` for a column of any table `t`, whatever `a` is.
+        if path.len() > 2 {
+            return Err(Error::invalid(format!(
+                "column {} does not exist; if two tables have one name, give each an alias",
+                plain_name(&path.to_vec().into())
+            )));
         }
         Ok(None)
     }

@@ -29,6 +29,7 @@ pub(super) struct Provider<'a> {
     pub relations: &'a [Arc<dyn TableProvider>],
     pub started: DateTime<Utc>,
     pub aliases: Arc<AliasGenerator>,
+    pub options: Arc<ConfigOptions>,
 }
 
 impl ContextProvider for Provider<'_> {
@@ -98,7 +99,7 @@ impl ContextProvider for Provider<'_> {
     }
 
     fn options(&self) -> &ConfigOptions {
-        self.planner.state.config_options()
+        &self.options
     }
 
     fn udf_names(&self) -> Vec<String> {
@@ -148,7 +149,7 @@ impl OptimizerConfig for Provider<'_> {
     }
 
     fn options(&self) -> Arc<ConfigOptions> {
-        self.planner.state.config_options().clone()
+        self.options.clone()
     }
 
     fn function_registry(&self) -> Option<&dyn FunctionRegistry> {

@@ -3,14 +3,8 @@
 use arrow::datatypes::{DataType, FieldRef};
 use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr};
 
-use crate::statement::{binary, call, quoted};
+use crate::statement::{binary, call, quoted, same_name};
 use crate::{Error, Result};
-
-pub(super) fn same_name(a: &str, b: &str) -> bool {
-    a.chars()
-        .flat_map(char::to_lowercase)
-        .eq(b.chars().flat_map(char::to_lowercase))
-}
 
 /// The first item spelt exactly `name`, or else the first that differs from it only by case.
 pub(super) fn find<T>(

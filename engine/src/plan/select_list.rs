@@ -7,9 +7,9 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::names::{Resolver, plain_name};
-use super::scope::{Column, Scope, Visible, find, same_name};
+use super::scope::{Column, Scope, Visible, find};
 use crate::error::unsupported;
-use crate::statement::quoted;
+use crate::statement::{quoted, same_name};
 use crate::{Error, Result};
 
 /// Resolves `items`, expanding each `*`, and returns the result's columns.

@@ -12,45 +12,49 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use futures::{StreamExt, TryStreamExt, future, stream};
+use tokio::sync::OnceCell;
 use tokio::time::Instant;
-use trawl_resources::{Attempt, Share};
-use trawl_scanner::{Bound, File, Grant, IoStats, ScanContext, Scanner};
+use trawl_resources::{Attempt, Outcome, Registry};
+use trawl_scanner::{Bound, File, ScanContext};
 
 use super::execution::{Batches, Execution};
 use super::memory::SharePool;
 use super::{report, spill};
 use crate::Result;
+use crate::catalog::{self, Expanded};
+use crate::context::Context;
 use crate::error::from_datafusion;
-use crate::plan::Planner;
 use crate::statement::{Output, Query};
 
 pub(crate) struct Job {
-    pub scanner: Scanner,
-    pub planner: Arc<Planner>,
-    pub query: Arc<Query>,
-    pub output: Output,
-    pub grant: Grant,
-    pub shortcuts: bool,
-    pub memory: Share,
-    /// Of all the attempts together.
-    pub stats: Arc<IoStats>,
+    pub(super) context: Arc<Context>,
+    query: Arc<Query>,
+    output: Output,
+    /// Found by the first attempt, so that the others see the same version of every catalog.
+    expanded: OnceCell<Expanded>,
 }
 
 pub(super) struct Planned {
     pub schema: SchemaRef,
     pub execution: Arc<Execution>,
     pub files: Vec<File>,
-    pub warnings: Vec<String>,
 }
 
 impl Job {
+    pub fn new(context: Arc<Context>, query: Arc<Query>, output: Output) -> Self {
+        Self {
+            context,
+            query,
+            output,
+            expanded: OnceCell::new(),
+        }
+    }
+
     pub(super) async fn plan(&self, attempt: &Attempt) -> Result<Planned> {
         let started = Instant::now();
-        let Bound {
-            plan,
-            files,
-            warnings,
-        } = self.bind(attempt).await?;
+        let expand = || catalog::expand(&self.context, self.query.clone());
+        let expanded = self.expanded.get_or_try_init(expand).await?;
+        let (plan, files) = bind(&self.context, expanded, attempt).await?;
         let ready = |batch: arrow::array::RecordBatch| {
             (batch.schema(), stream::once(future::ok(batch)).boxed())
         };
@@ -64,7 +68,7 @@ impl Job {
             Output::PlanWithMetrics => {
                 let plan = self.physical(&plan).await?;
                 let batches = self.execute(plan.clone())?;
-                let (stats, memory) = (self.stats.clone(), self.memory.clone());
+                let (stats, memory) = (self.context.stats.clone(), self.context.memory.clone());
                 let analysis = stream::once(async move {
                     let rows = batches
                         .try_fold(0, |rows, batch| future::ok(rows + batch.num_rows()))
@@ -84,46 +88,21 @@ impl Job {
             schema,
             execution: Arc::new(Execution::new(batches)),
             files,
-            warnings,
         })
-    }
-
-    async fn bind(&self, attempt: &Attempt) -> Result<Bound> {
-        let specs = self
-            .query
-            .relations
-            .iter()
-            .map(|relation| self.planner.spec(relation));
-        let specs = specs.collect::<Result<_>>()?;
-        let context = ScanContext {
-            attempt: attempt.clone(),
-            memory: self.memory.clone(),
-            grant: self.grant.clone(),
-            shortcuts: self.shortcuts,
-            stats: self.stats.clone(),
-        };
-        // Binding may plan several times, and `now()` in a filter must select the same files.
-        let now = Utc::now();
-        let plan =
-            |relations: &[Arc<dyn TableProvider>]| self.planner.plan(&self.query, relations, now);
-        let bound = self
-            .scanner
-            .bind(&context, self.planner.state(), specs, &plan);
-        bound.await.map_err(from_datafusion)
     }
 
     async fn physical(&self, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
         let planner = DefaultPhysicalPlanner::default();
         planner
-            .create_physical_plan(plan, self.planner.state())
+            .create_physical_plan(plan, self.context.planner.state())
             .await
             .map_err(from_datafusion)
     }
 
     fn execute(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Batches> {
-        let state = self.planner.state();
+        let state = self.context.planner.state();
         let runtime = RuntimeEnv {
-            memory_pool: Arc::new(SharePool::new(&self.memory)),
+            memory_pool: Arc::new(SharePool::new(&self.context.memory)),
             disk_manager: spill::disk_manager().map_err(from_datafusion)?,
             ..RuntimeEnv::clone(state.runtime_env())
         };
@@ -141,4 +120,41 @@ impl Job {
         let batches = stream::once(future::lazy(|_| execute_stream(plan, Arc::new(task))));
         Ok(batches.try_flatten().map_err(from_datafusion).boxed())
     }
+}
+
+/// The columns of a query's result. What was opened to find them is released at once.
+pub(crate) async fn describe(context: &Context, expanded: &Expanded) -> Result<SchemaRef> {
+    let scope = Registry::default().begin(None);
+    let (plan, _) = bind(context, expanded, &scope.next_attempt()?).await?;
+    scope.end(Outcome::Finished);
+    Ok(plan.schema().inner().clone())
+}
+
+async fn bind(
+    context: &Context,
+    expanded: &Expanded,
+    attempt: &Attempt,
+) -> Result<(LogicalPlan, Vec<File>)> {
+    // They serve this binding only: a later attempt must list again.
+    let _peeks = expanded.take_peeks();
+    let scan = ScanContext {
+        attempt: attempt.clone(),
+        memory: context.memory.clone(),
+        grant: expanded.grant.clone(),
+        shortcuts: context.shortcuts,
+        stats: context.stats.clone(),
+        meter: trawl_scanner::ScanMeter::new(trawl_resources::Forecaster::new(0, 1), None),
+    };
+    // Binding may plan several times, and `now()` in a filter must select the same files.
+    let (now, planner) = (Utc::now(), &context.planner);
+    let plan = |files: &[Arc<dyn TableProvider>]| planner.plan(&expanded.tree, files, now);
+    let scanner = &context.engine.0.scanner;
+    let bound = scanner.bind(&scan, planner.state(), expanded.specs.clone(), &plan);
+    let Bound {
+        plan,
+        files,
+        warnings,
+    } = bound.await.map_err(from_datafusion)?;
+    context.warn(warnings);
+    Ok((plan, files))
 }

@@ -16,33 +16,29 @@ use arrow::datatypes::SchemaRef;
 use futures::{FutureExt, StreamExt};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
-use trawl_resources::{Attempt, Outcome, Query, Registry};
+use trawl_resources::{Attempt, Outcome, Query, QueryId, Registry};
 
 use self::execution::Execution;
-pub(crate) use self::job::Job;
 use self::job::Planned;
+pub(crate) use self::job::{Job, describe};
 pub use self::rows::Rows;
+use crate::context::Context;
 use crate::error::from_panic;
 use crate::{Error, ErrorKind, Result};
 
 /// A file that is replaced this often in a row is being rewritten faster than it can be read.
 const MAX_ATTEMPTS: u32 = 4;
 
-/// Registers a query and plans its first attempt.
-pub(crate) async fn begin(
-    registry: &Registry,
-    timeout: Option<Duration>,
-    job: Job,
-) -> Result<Rows> {
-    let life = Life::begin(registry, timeout);
+/// Plans the first attempt at a query.
+pub(crate) async fn query(life: Life, job: Job) -> Result<Rows> {
     let (attempt, planned) = life.plan(&job).await.map_err(|error| life.fail(error))?;
     let Planned {
         schema,
         execution,
         files,
-        warnings,
     } = planned;
-    let (id, memory) = (life.query.id(), job.memory.clone());
+    let (id, memory) = (life.id(), job.context.memory.clone());
+    let warnings = job.context.take_warnings();
     let run = Run {
         life,
         job,
@@ -66,14 +62,14 @@ pub(crate) async fn begin(
 }
 
 /// Owns a query. Dropping it ends the query, as cancelled if nothing else has.
-struct Life {
+pub(crate) struct Life {
     query: Query,
     /// Ends the query at its deadline even if nobody is polling it.
     timer: Option<JoinHandle<()>>,
 }
 
 impl Life {
-    fn begin(registry: &Registry, timeout: Option<Duration>) -> Self {
+    pub fn begin(registry: &Registry, timeout: Option<Duration>) -> Self {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let query = registry.begin(deadline.map(Instant::into_std));
         let timer = deadline.zip(timeout).map(|(deadline, timeout)| {
@@ -85,6 +81,22 @@ impl Life {
             })
         });
         Self { query, timer }
+    }
+
+    pub fn id(&self) -> QueryId {
+        self.query.id()
+    }
+
+    /// Does the work of a statement that is not a query, unless it is stopped first.
+    pub async fn within<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        during(&self.query.next_attempt()?, work).await
+    }
+
+    /// Ends such a statement. Work that was done is reported as done, however late.
+    pub fn answer(self, result: Result<Option<RecordBatch>>, context: &Context) -> Result<Rows> {
+        let batch = result.inspect_err(|error| self.query.end(Outcome::Failed(error.clone())))?;
+        self.query.end(Outcome::Finished);
+        Ok(Rows::ready(batch, context))
     }
 
     /// Ends the query, and returns how it ended: an earlier failure stands.
@@ -213,6 +225,22 @@ mod tests {
         assert!(error.to_string().contains("boom"));
         assert_eq!(life.fail(Error::invalid("later")).kind(), ErrorKind::Bug);
         assert_eq!(registry.live(), Live::default());
+    }
+
+    #[tokio::test]
+    async fn a_panics_formatted_message_is_withheld() {
+        let (life, secret) = (
+            Life::begin(&Registry::default(), None),
+            String::from("CANARY"),
+        );
+        let error = life
+            .within::<()>(async { panic!("bad key {secret}") })
+            .await
+            .unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            "internal error: the query panicked: its message is withheld"
+        );
     }
 
     #[test]

@@ -15,7 +15,7 @@ use trawl_scanner::IoStats;
 use crate::plan::types::sql_name;
 use crate::statement::hide_relation_names;
 
-fn table<const N: usize>(columns: [(&str, Vec<String>); N]) -> RecordBatch {
+pub(crate) fn table<const N: usize>(columns: [(&str, Vec<String>); N]) -> RecordBatch {
     let columns = columns
         .map(|(name, values)| (name, Arc::new(StringArray::from(values)) as ArrayRef, false));
     RecordBatch::try_from_iter_with_nullable(columns).expect("the columns are equally long")
@@ -36,11 +36,12 @@ pub(super) fn columns(schema: &Schema) -> RecordBatch {
     table([
         ("column_name", each(|field| field.name().clone())),
         ("column_type", each(|field| sql_name(field.data_type()))),
-        (
-            "null",
-            each(|field| if field.is_nullable() { "YES" } else { "NO" }.to_owned()),
-        ),
+        ("null", each(|field| nullability(field).to_owned())),
     ])
+}
+
+pub(crate) fn nullability(field: &Field) -> &'static str {
+    if field.is_nullable() { "YES" } else { "NO" }
 }
 
 pub(super) fn plan_schema() -> SchemaRef {

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{self, Poll};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
@@ -16,6 +16,7 @@ use trawl_scanner::File;
 
 use super::execution::Batches;
 use crate::Result;
+use crate::context::Context;
 
 /// A stream of batches, none of them empty. It ends after its first error, and dropping it
 /// cancels the query.
@@ -30,20 +31,22 @@ pub struct Rows {
 
 impl Rows {
     /// The result of a statement that has already done its work.
-    pub(crate) fn ready(batch: Option<RecordBatch>, memory: Share) -> Self {
+    pub(crate) fn ready(batch: Option<RecordBatch>, context: &Context) -> Self {
         Self {
             schema: batch
                 .as_ref()
                 .map_or_else(|| Arc::new(Schema::empty()), RecordBatch::schema),
-            batches: stream::iter(batch.map(Ok)).boxed().fuse(),
-            id: QueryId::random(),
+            batches: stream::iter(batch.filter(|batch| batch.num_rows() > 0).map(Ok))
+                .boxed()
+                .fuse(),
+            id: context.query,
             files: Vec::new(),
-            warnings: Vec::new(),
-            memory,
+            warnings: context.take_warnings(),
+            memory: context.memory.clone(),
         }
     }
 
-    /// It has no fields if the statement has no result, as `SET` has none.
+    /// It has no fields if the statement has no result, as `SET` and `CREATE` have none.
     pub fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }
@@ -75,7 +78,10 @@ impl Rows {
 impl Stream for Rows {
     type Item = Result<RecordBatch>;
 
-    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+    fn poll_next(
+        mut self: Pin<&mut Self>,
+        context: &mut task::Context<'_>,
+    ) -> Poll<Option<Self::Item>> {
         self.batches.poll_next_unpin(context)
     }
 }

@@ -1,22 +1,32 @@
 //! SQL text to statements. Nothing here needs a session or touches a file.
 
 mod clauses;
+mod command;
 pub(crate) mod depth;
 mod dialect;
+mod name;
+mod qualify;
 mod query;
 mod relation;
 mod rewrite;
+mod syntax_error;
+pub(crate) mod text;
 
 use std::fmt;
 use std::sync::Arc;
 
+use datafusion::sql::sqlparser::ast::DataType;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan, Tokenizer};
 
+pub(crate) use self::command::{Ddl, Edit, NewTable, NewView, Show};
 use self::dialect::TrawlDialect;
-pub(crate) use self::query::{Query, hide_relation_names, is_series, quoted, relation_name};
-pub(crate) use self::relation::Relation;
+pub(crate) use self::name::{Name, Namespace, same_name};
+pub(crate) use self::query::{
+    MAX_TABLES, Query, hide_relation_names, is_series, quoted, relation_name, too_many_tables,
+};
+pub(crate) use self::relation::{Relation, RelationOptions, Target};
 pub(crate) use self::rewrite::{binary, call, cast, number};
 use crate::error::unsupported;
 use crate::{Error, Result};
@@ -30,7 +40,25 @@ pub(crate) enum Kind {
     Query(Output, Arc<Query>),
     Set { key: String, value: String },
     Reset { key: String },
-    Show { key: String },
+    Setting { key: String },
+    Use(Name),
+    Show(Arc<Show>),
+    Define(Arc<Ddl>),
+}
+
+impl Statement {
+    /// Whether it answers with a table, as a query or `SHOW` does and `SET` or `CREATE` does not.
+    pub fn has_result(&self) -> bool {
+        matches!(
+            self.0,
+            Kind::Query(..) | Kind::Setting { .. } | Kind::Show(_)
+        )
+    }
+
+    /// Whether all that it does is change its session: `SET`, `RESET` and `USE`.
+    pub fn changes_session(&self) -> bool {
+        matches!(self.0, Kind::Set { .. } | Kind::Reset { .. } | Kind::Use(_))
+    }
 }
 
 /// What a statement wants to know about its query.
@@ -68,7 +96,7 @@ pub fn statements(sql: &str) -> impl Iterator<Item = Result<Statement>> + use<> 
             }
         }
         match unreadable.take() {
-            Some(error) => Some(Err(syntax_error(error.into()))),
+            Some(error) => Some(Err(syntax_error::explain(error.into(), false))),
             None => (!statement.is_empty()).then(|| parse(statement)),
         }
     })
@@ -92,71 +120,114 @@ impl From<Error> for Failure {
 }
 
 fn parse(tokens: Vec<TokenWithSpan>) -> Result<Statement> {
+    parse_with(tokens, parse_kind).map(Statement)
+}
+
+fn parse_with<T>(
+    tokens: Vec<TokenWithSpan>,
+    grammar: impl Fn(Vec<TokenWithSpan>, usize) -> Result<T, Failure>,
+) -> Result<T> {
     let depth = depth::measure(&tokens)?;
-    depth::with_stack(depth, || match parse_kind(tokens.clone(), depth) {
-        Ok(kind) => Ok(Statement(kind)),
+    depth::with_stack(depth, || match grammar(tokens.clone(), depth) {
+        Ok(parsed) => Ok(parsed),
         Err(Failure::Refused(error)) => Err(error),
-        // The parser quotes what it finds, so the message comes from a run that saw no strings.
         Err(Failure::Syntax(_)) => {
-            match parse_kind(tokens.into_iter().map(mask).collect(), depth) {
-                Err(Failure::Syntax(error)) => Err(syntax_error(error)),
+            let hides_words = syntax_error::has_options(&tokens);
+            match grammar(tokens.into_iter().map(syntax_error::mask).collect(), depth) {
+                Err(Failure::Syntax(error)) => Err(syntax_error::explain(error, hides_words)),
                 _ => Err(Error::invalid("syntax error in a quoted string")),
             }
         }
     })
 }
 
-fn mask(mut token: TokenWithSpan) -> TokenWithSpan {
-    let text = match &mut token.token {
-        Token::SingleQuotedString(text)
-        | Token::DoubleQuotedString(text)
-        | Token::NationalStringLiteral(text)
-        | Token::EscapedStringLiteral(text)
-        | Token::UnicodeStringLiteral(text)
-        | Token::HexStringLiteral(text) => text,
-        Token::DollarQuotedString(string) => &mut string.value,
-        Token::Word(word) if word.quote_style.is_some() => &mut word.value,
-        _ => return token,
-    };
-    *text = "***".to_owned();
-    token
+/// The tokens of text that is not a whole statement, without white space or comments.
+fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
+    let tokens = Tokenizer::new(&TrawlDialect, sql).tokenize_with_location();
+    let mut tokens = tokens.map_err(|error| syntax_error::explain(error.into(), false))?;
+    tokens.retain(|found| !matches!(found.token, Token::Whitespace(_)));
+    Ok(tokens)
 }
 
-fn syntax_error(error: ParserError) -> Error {
-    match error {
-        ParserError::RecursionLimitExceeded => depth::too_deep(),
-        ParserError::ParserError(message) | ParserError::TokenizerError(message) => {
-            Error::invalid(format!("syntax error: {message}"))
-        }
+impl Query {
+    /// A view's query, whose relations take their schemas from every file.
+    pub fn parse(sql: &str) -> Result<Self> {
+        parse_with(tokenize(sql)?, |tokens, depth| {
+            parse_query(tokens, depth, Output::Columns)
+        })
     }
+}
+
+pub(crate) fn parse_type(sql: &str) -> Result<DataType> {
+    parse_with(tokenize(sql)?, |tokens, _| {
+        let mut parser = parser_of(tokens);
+        let data_type = parser.parse_data_type()?;
+        expect_end(&parser)?;
+        Ok(data_type)
+    })
+}
+
+fn parser_of(tokens: Vec<TokenWithSpan>) -> Parser<'static> {
+    Parser::new(&TrawlDialect)
+        .with_recursion_limit(depth::MAX_DEPTH)
+        .with_tokens_with_locations(tokens)
+}
+
+/// Takes the tokens that are left.
+fn rest(parser: &mut Parser) -> Vec<TokenWithSpan> {
+    let tokens = std::iter::repeat_with(|| parser.next_token());
+    tokens.take_while(|t| t.token != Token::EOF).collect()
+}
+
+fn parse_query(
+    mut tokens: Vec<TokenWithSpan>,
+    depth: usize,
+    output: Output,
+) -> Result<Query, Failure> {
+    relation::mark_options(&mut tokens);
+    let mut parser = parser_of(tokens);
+    let ast = parser.parse_query()?;
+    if matches!(&parser.peek_nth_token_ref(1).token, Token::Word(word) if relation::is_options(&word.to_ident(Span::empty())))
+    {
+        return Err(relation::misplaced_options().into());
+    }
+    expect_end(&parser)?;
+    Ok(Query::new(*ast, depth, output == Output::Columns)?)
 }
 
 fn parse_kind(tokens: Vec<TokenWithSpan>, depth: usize) -> Result<Kind, Failure> {
     use Keyword::*;
-    let mut parser = Parser::new(&TrawlDialect)
-        .with_recursion_limit(depth::MAX_DEPTH)
-        .with_tokens_with_locations(tokens);
-    let parser = &mut parser;
+    let parser = &mut parser_of(tokens);
+    let of_tokens = |output, tokens| -> Result<Kind, Failure> {
+        let query = parse_query(tokens, depth, output)?;
+        Ok(Kind::Query(output, Arc::new(query)))
+    };
     let query = |output, parser: &mut Parser| -> Result<Kind, Failure> {
         if let Some(keyword) = parser.parse_one_of_keywords(&[
             ALTER, ATTACH, BEGIN, CALL, COMMENT, COMMIT, COPY, CREATE, DEALLOCATE, DELETE, DETACH,
             DROP, EXECUTE, GRANT, INSERT, INSTALL, KILL, LOAD, MERGE, PRAGMA, PREPARE, REVOKE,
             ROLLBACK, START, TRUNCATE, UPDATE, USE, VACUUM,
         ]) {
-            return Err(unsupported(format_args!("{keyword:?}")).into());
+            let explained = if output == Output::Rows {
+                ""
+            } else {
+                "EXPLAIN "
+            };
+            return Err(unsupported(format_args!("{explained}{keyword:?}")).into());
         }
-        let ast = parser.parse_query()?;
-        expect_end(parser)?;
-        let query = Query::new(*ast, depth, output == Output::Columns)?;
-        Ok(Kind::Query(output, Arc::new(query)))
+        of_tokens(output, rest(parser))
     };
-    let kind = match parser.parse_one_of_keywords(&[EXPLAIN, DESCRIBE, DESC, SET, RESET, SHOW]) {
+    let define = |ddl| Kind::Define(Arc::new(ddl));
+    let verbs = [
+        EXPLAIN, DESCRIBE, DESC, SET, RESET, SHOW, USE, CREATE, ALTER, DROP,
+    ];
+    let kind = match parser.parse_one_of_keywords(&verbs) {
         Some(EXPLAIN) if parser.parse_keyword(ANALYZE) => query(Output::PlanWithMetrics, parser)?,
         Some(EXPLAIN) => query(Output::Plan, parser)?,
-        Some(DESCRIBE | DESC) => {
-            select_from_bare_relation(parser);
-            query(Output::Columns, parser)?
+        Some(DESCRIBE | DESC) if let Some(name) = command::described_catalog(parser)? => {
+            Kind::Show(Arc::new(Show::Properties(name)))
         }
+        Some(DESCRIBE | DESC) => of_tokens(Output::Columns, described(parser))?,
         Some(SET) => {
             let key = setting_key(parser)?;
             let assigned = parser.consume_token(&Token::Eq) || parser.parse_keyword(TO);
@@ -169,15 +240,20 @@ fn parse_kind(tokens: Vec<TokenWithSpan>, depth: usize) -> Result<Kind, Failure>
         Some(RESET) => Kind::Reset {
             key: setting_key(parser)?,
         },
-        Some(SHOW) => {
-            let listings = [CATALOGS, COLUMNS, CREATE, DATABASES, SCHEMAS, TABLES, ALL];
-            if let Some(keyword) = parser.parse_one_of_keywords(&listings) {
-                return Err(unsupported(format_args!("SHOW {keyword:?}")).into());
-            }
-            Kind::Show {
-                key: setting_key(parser)?,
-            }
+        Some(SHOW) if parser.parse_keywords(&[COLUMNS, FROM]) => {
+            of_tokens(Output::Columns, described(parser))?
         }
+        Some(SHOW) if parser.parse_keyword(ALL) => return Err(unsupported("SHOW ALL").into()),
+        Some(SHOW) => match command::show(parser)? {
+            Some(show) => Kind::Show(Arc::new(show)),
+            None => Kind::Setting {
+                key: setting_key(parser)?,
+            },
+        },
+        Some(USE) => Kind::Use(command::name(parser)?),
+        Some(CREATE) => define(command::create(parser, depth)?),
+        Some(ALTER) => define(command::alter(parser)?),
+        Some(DROP) => define(command::drop(parser)?),
         _ => query(Output::Rows, parser)?,
     };
     expect_end(parser)?;
@@ -191,25 +267,19 @@ fn expect_end(parser: &Parser) -> Result<(), ParserError> {
     }
 }
 
-/// Makes what follows DESCRIBE a query: `'path'` becomes `FROM 'path'`.
-fn select_from_bare_relation(parser: &mut Parser) {
+/// What follows DESCRIBE, as a query: `name` becomes `FROM name`.
+fn described(parser: &mut Parser) -> Vec<TokenWithSpan> {
+    use Keyword::*;
     let starts_query = parser.peek_token_ref().token == Token::LParen
-        || [
-            Keyword::SELECT,
-            Keyword::WITH,
-            Keyword::FROM,
-            Keyword::VALUES,
-        ]
-        .into_iter()
-        .any(|keyword| parser.peek_keyword(keyword));
-    if !starts_query {
-        let mut tokens = vec![TokenWithSpan::wrap(Token::make_keyword("FROM"))];
-        tokens.extend(
-            std::iter::repeat_with(|| parser.next_token()).take_while(|t| t.token != Token::EOF),
-        );
-        *parser = std::mem::replace(parser, Parser::new(&TrawlDialect))
-            .with_tokens_with_locations(tokens);
+        || [SELECT, WITH, FROM, VALUES]
+            .into_iter()
+            .any(|keyword| parser.peek_keyword(keyword));
+    if starts_query {
+        return rest(parser);
     }
+    let _optional = parser.parse_keyword(TABLE);
+    let from = TokenWithSpan::wrap(Token::make_keyword("FROM"));
+    [vec![from], rest(parser)].concat()
 }
 
 fn setting_key(parser: &mut Parser) -> Result<String, ParserError> {

@@ -4,14 +4,16 @@ use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    self, Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, Select, TableFactor, VisitMut,
-    VisitorMut,
+    self, Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, Select, SetExpr, TableFactor,
+    VisitMut, VisitorMut,
 };
 use trawl_options::{nearest, redact_url};
 use trawl_scanner::StatementHints;
 
-use super::relation::{FUNCTIONS, Relation};
-use super::{clauses, rewrite};
+use super::relation::{
+    FUNCTIONS, Relation, RelationOptions, Target, is_options, misplaced_options,
+};
+use super::{Name, clauses, qualify, rewrite, same_name};
 use crate::error::unsupported;
 use crate::{Error, Result};
 
@@ -19,13 +21,20 @@ use crate::{Error, Result};
 const SERIES: [&str; 2] = ["generate_series", "range"];
 
 /// Planning a chain of CTEs or comma joins recurses once for each, though the text is flat.
-const MAX_TABLES: usize = 1000;
+pub(crate) const MAX_TABLES: usize = 1000;
+
+pub(crate) fn too_many_tables() -> Error {
+    Error::invalid(format!(
+        "the statement names more than {MAX_TABLES} tables; read_files takes a list of paths"
+    ))
+}
 
 pub(crate) struct Query {
     /// Relation `n` appears here as the table [`relation_name`]`(n)`, so the tree holds no path
     /// or credential that a plan, a column name or an error could show.
     pub ast: ast::Query,
     pub relations: Vec<Relation>,
+    pub hints: StatementHints,
     /// Of the text.
     pub depth: usize,
     /// How many tables it names.
@@ -38,27 +47,46 @@ impl Query {
         if let ControlFlow::Break(error) = ast.visit(&mut collector) {
             return Err(error);
         }
-        rewrite::apply(&mut ast);
         let Collector {
             mut relations,
             tables,
             names,
             may_stop_early,
+            ..
         } = collector;
+        rewrite::apply(&mut ast, &relations);
+        qualify::apply(&mut ast, &relations);
+        for relation in &mut relations {
+            if let Target::Files(files) = &mut relation.target {
+                files.spec.schema_from_all |= schema_from_all;
+            }
+        }
         let hints = StatementHints {
             names: names.into_iter().collect(),
             may_stop_early,
         };
-        for relation in &mut relations {
-            relation.spec.schema_from_all |= schema_from_all;
-            relation.spec.hints = hints.clone();
-        }
         Ok(Self {
             ast,
             relations,
+            hints,
             depth,
             tables,
         })
+    }
+
+    /// `FROM name`, to be described.
+    pub fn of_table(name: Name) -> Result<Self> {
+        let mut query = Self::parse("FROM t")?;
+        query.relations = vec![Relation {
+            target: Target::Named(name),
+            options: RelationOptions::default(),
+        }];
+        Ok(query)
+    }
+
+    /// The names that it leaves to a catalog: those that are not of its CTEs.
+    pub fn names(&self) -> impl Iterator<Item = &Name> {
+        self.relations.iter().filter_map(Relation::name)
     }
 }
 
@@ -105,16 +133,33 @@ struct Collector {
     tables: usize,
     names: BTreeSet<String>,
     may_stop_early: bool,
+    /// One for each query that the visit is inside.
+    withs: Vec<With>,
+}
+
+/// A query's CTEs. They are the first of its subqueries to be visited, in order.
+struct With {
+    /// Each with whether it may refer to itself.
+    names: Vec<(String, bool)>,
+    subqueries_visited: usize,
 }
 
 impl Collector {
+    fn is_cte(&self, name: &Name) -> bool {
+        name.parts().len() == 1
+            && self.withs.iter().any(|with| {
+                with.names.iter().enumerate().any(|(at, (cte, recurs))| {
+                    at < with.subqueries_visited + usize::from(*recurs)
+                        && same_name(cte, name.last())
+                })
+            })
+    }
+
     fn collect(&mut self, factor: &mut TableFactor) -> Result<()> {
         clauses::check_table(factor)?;
         self.tables += 1;
         if self.tables > MAX_TABLES {
-            return Err(Error::invalid(format!(
-                "the statement names more than {MAX_TABLES} tables; read_files takes a list of paths"
-            )));
+            return Err(too_many_tables());
         }
         let TableFactor::Table {
             name, args, alias, ..
@@ -122,17 +167,17 @@ impl Collector {
         else {
             return Ok(());
         };
-        let ident = match name.0.as_slice() {
-            [part] => part.as_ident(),
-            _ => None,
-        };
-        let relation = match (ident, &*args) {
-            (Some(path), None) if path.quote_style == Some('\'') => {
-                Relation::from_path(&path.value)
+        let parts: Vec<_> = name.0.iter().filter_map(|part| part.as_ident()).collect();
+        let relation = match (parts.as_slice(), &*args) {
+            (parts, None) => Relation::from_name(parts, &[])?,
+            ([parts @ .., last], Some(call)) if is_options(last) => {
+                Relation::from_name(parts, &call.args)?
             }
-            (_, None) => return Ok(()),
-            (_, Some(call)) => {
-                let function = ident.map_or_else(|| name.to_string(), |i| i.value.to_lowercase());
+            (parts, Some(call)) => {
+                let function = match parts {
+                    [function] => function.value.to_lowercase(),
+                    _ => name.to_string(),
+                };
                 if function == "unnest" {
                     let lists = call.args.iter().map(|arg| match arg {
                         FunctionArg::Unnamed(FunctionArgExpr::Expr(list)) => Ok(list.clone()),
@@ -155,6 +200,14 @@ impl Collector {
                     .ok_or_else(|| unknown_function(&function))??
             }
         };
+        if let Some(cte) = relation.name().filter(|name| self.is_cte(name)) {
+            return match args {
+                None => Ok(()),
+                Some(_) => Err(Error::invalid(format!(
+                    "{cte} is a CTE; put @options on the tables inside it"
+                ))),
+            };
+        }
         *name = ObjectName::from(vec![quoted(relation_name(self.relations.len()))]);
         *args = None;
         self.relations.push(relation);
@@ -184,7 +237,25 @@ impl VisitorMut for Collector {
     fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
         let is_limited = query.limit_clause.is_some() || query.fetch.is_some();
         self.may_stop_early |= is_limited && query.order_by.is_none();
+        let names = query.with.iter().flat_map(|with| {
+            with.cte_tables.iter().map(|cte| {
+                let is_union = matches!(*cte.query.body, SetExpr::SetOperation { .. });
+                (cte.alias.name.value.clone(), with.recursive && is_union)
+            })
+        });
+        self.withs.push(With {
+            names: names.collect(),
+            subqueries_visited: 0,
+        });
         flow(clauses::check_query(query))
+    }
+
+    fn post_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<Error> {
+        self.withs.pop();
+        if let Some(outer) = self.withs.last_mut() {
+            outer.subqueries_visited += 1;
+        }
+        ControlFlow::Continue(())
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
@@ -201,6 +272,11 @@ impl VisitorMut for Collector {
             Expr::CompoundIdentifier(path) => self
                 .names
                 .extend(path.iter().map(|name| name.value.clone())),
+            Expr::Function(call)
+                if (call.name.0.iter()).any(|part| part.as_ident().is_some_and(is_options)) =>
+            {
+                return flow(Err(misplaced_options()));
+            }
             _ => {}
         }
         flow(clauses::check_expr(expr))

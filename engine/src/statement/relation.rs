@@ -1,38 +1,94 @@
-//! The arguments of `read_files` and its kin. No error here shows an argument's value.
+//! What a query reads: names with their `@options`, and `read_files` and its kin with their
+//! arguments. No error here shows a value.
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, DataType, Expr, FunctionArg, FunctionArgExpr, UnaryOperator, Value,
+    BinaryOperator, DataType, Expr, FunctionArg, FunctionArgExpr, Ident, UnaryOperator, Value,
 };
-use datafusion::sql::sqlparser::parser::Parser;
-use trawl_options::{Level, ReaderOptions, ReaderOverrides, StoreOptions, nearest, redact_url};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use trawl_options::{Level, ReaderOverrides, StoreOptions, declarations, nearest, shown_key};
 use trawl_scanner::RelationSpec;
 
-use super::dialect::TrawlDialect;
+use super::{Name, parse_type};
 use crate::error::invalid;
 use crate::{Error, Result};
+
+/// The last part of a name that [`mark_options`] has rewritten. No unquoted word is spelt so.
+const OPTIONS: &str = "@options";
 
 /// The table functions that read files. They are alike while Parquet is the only format.
 pub(super) const FUNCTIONS: [&str; 2] = ["read_files", "read_parquet"];
 
 const ARGUMENTS: [&str; 3] = ["filename", "schema", "types"];
 
-/// Longer than any real type's name, and short enough to bound how deeply one nests.
-const MAX_TYPE_BYTES: usize = 200;
-
-/// One mention of files in a statement.
-#[derive(Default)]
+/// One mention of files or of a catalog's table in a statement.
 pub(crate) struct Relation {
-    /// Everything but its `types`.
+    pub target: Target,
+    pub options: RelationOptions,
+}
+
+pub(crate) enum Target {
+    Files(Box<Files>),
+    Named(Name),
+}
+
+#[derive(Default)]
+pub(crate) struct Files {
+    /// Its paths, `filename` and `schema_from_all`.
     pub spec: RelationSpec,
     /// Still SQL types, since what `TIMESTAMPTZ` means depends on the session.
     pub types: Vec<(String, DataType)>,
 }
 
+#[derive(Clone)]
+pub(crate) struct RelationOptions {
+    pub reader: ReaderOverrides,
+    pub store: StoreOptions,
+    /// The `s3.*` keys whose values are `${…}`, to be read at each execution.
+    pub references: Vec<(String, String)>,
+}
+
+/// Makes `t@options(…)` parse, as a call of the table function `t.@options`.
+pub(super) fn mark_options(tokens: &mut [TokenWithSpan]) {
+    for at in 0..tokens.len() {
+        if let [sign, word, open, ..] = &mut tokens[at..]
+            && (&sign.token, &open.token) == (&Token::AtSign, &Token::LParen)
+            && matches!(&word.token, Token::Word(word)
+                if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(&OPTIONS[1..]))
+        {
+            (sign.token, word.token) = (Token::Period, Token::make_word(OPTIONS, None));
+        }
+    }
+}
+
+pub(super) fn is_options(part: &Ident) -> bool {
+    part.quote_style.is_none() && part.value == OPTIONS
+}
+
+pub(super) fn misplaced_options() -> Error {
+    Error::invalid("@options belongs in FROM, between a table's name and its alias")
+}
+
 impl Relation {
-    pub(super) fn from_path(path: &str) -> Self {
-        let mut relation = Self::default();
-        relation.spec.paths.push(path.to_owned());
-        relation
+    pub fn name(&self) -> Option<&Name> {
+        match &self.target {
+            Target::Named(name) => Some(name),
+            Target::Files(_) => None,
+        }
+    }
+
+    /// A name or a quoted path, with the arguments of its `@options`.
+    pub(super) fn from_name(parts: &[&Ident], args: &[FunctionArg]) -> Result<Self> {
+        let mut options = RelationOptions::default();
+        let usage = "write each option as 'key' = 'value'";
+        each_named(args, usage, |key, value| options.set(key, value, &[]))
+            .map_err(|error| error.context(OPTIONS))?;
+        let target = match parts {
+            [path] if path.quote_style == Some('\'') => {
+                Target::Files(Files::of(vec![path.value.clone()]))
+            }
+            _ => Target::Named(Name::new(parts.iter().copied())?),
+        };
+        Ok(Self { target, options })
     }
 
     /// `None` if `function` is not one that reads files.
@@ -43,35 +99,96 @@ impl Relation {
     }
 
     fn from_args(args: &[FunctionArg]) -> Result<Self> {
-        let mut relation = Self::default();
-
-        relation.spec.paths = args.first().and_then(paths).ok_or_else(|| {
+        let mut files = Files::of(args.first().and_then(paths).ok_or_else(|| {
             Error::invalid("the first argument must be a path in single quotes, or a list of them")
-        })?;
-        let mut overrides = ReaderOverrides::new(Level::Relation);
-        let mut seen = Vec::new();
-        for arg in &args[1..] {
-            let (key, value) = named(arg).ok_or_else(|| {
-                Error::invalid(
-                    "write each argument after the path as 'name' => value, \
-                     and several paths as a list: ['a', 'b']",
-                )
-            })?;
-            let key = key.to_lowercase();
-            if seen.contains(&key) {
-                return Err(Error::invalid(format!("'{key}' is given twice")));
+        })?);
+        let mut options = RelationOptions::default();
+        let usage = "write each argument after the path as 'name' => value, \
+                     and several paths as a list: ['a', 'b']";
+        each_named(&args[1..], usage, |key, value| {
+            match ARGUMENTS.contains(&key) {
+                true => files.set(key, value),
+                false => options.set(key, value, &ARGUMENTS),
             }
-            relation.set(&key, value, &mut overrides)?;
-            seen.push(key);
+        })?;
+        let target = Target::Files(files);
+        Ok(Self { target, options })
+    }
+}
+
+fn each_named(
+    args: &[FunctionArg],
+    usage: &str,
+    mut set: impl FnMut(&str, &Expr) -> Result<()>,
+) -> Result<()> {
+    let mut seen = Vec::new();
+    for arg in args {
+        let (key, value) = named(arg).ok_or_else(|| Error::invalid(usage))?;
+        let key = key.to_lowercase();
+        if seen.contains(&key) {
+            return Err(Error::invalid(format!("'{key}' is given twice")));
         }
-        relation.spec.options = ReaderOptions::resolve([&overrides]);
-        Ok(relation)
+        set(&key, value)?;
+        seen.push(key);
+    }
+    Ok(())
+}
+
+fn text_of(key: &str, value: &Expr) -> Result<String> {
+    constant(value).ok_or_else(|| {
+        Error::invalid(format!(
+            "'{key}' must be a constant; text takes single quotes"
+        ))
+    })
+}
+
+impl Default for RelationOptions {
+    fn default() -> Self {
+        Self {
+            reader: ReaderOverrides::new(Level::Relation),
+            store: StoreOptions::default(),
+            references: Vec::new(),
+        }
+    }
+}
+
+impl RelationOptions {
+    pub fn chooses_store(&self) -> bool {
+        !self.store.is_empty() || !self.references.is_empty()
     }
 
-    fn set(&mut self, key: &str, value: &Expr, overrides: &mut ReaderOverrides) -> Result<()> {
+    pub fn is_empty(&self) -> bool {
+        !self.chooses_store() && self.reader == Self::default().reader
+    }
+
+    /// `others` are the keys that the caller knows besides.
+    fn set(&mut self, key: &str, value: &Expr, others: &[&'static str]) -> Result<()> {
+        if ReaderOverrides::knows(key) {
+            return self.reader.set(key, &text_of(key, value)?).map_err(invalid);
+        }
+        if !StoreOptions::knows(key) {
+            return Err(unknown_argument(key, others));
+        }
+        match text_of(key, value)? {
+            reference if reference.starts_with("${") => {
+                self.references.push((key.to_owned(), reference))
+            }
+            literal => self.store.set(key, &literal).map_err(invalid)?,
+        }
+        Ok(())
+    }
+}
+
+impl Files {
+    fn of(paths: Vec<String>) -> Box<Self> {
+        let mut files = Box::<Self>::default();
+        files.spec.paths = paths;
+        files
+    }
+
+    fn set(&mut self, key: &str, value: &Expr) -> Result<()> {
         let expected = |what: &str| Error::invalid(format!("'{key}' must be {what}"));
-        let text =
-            || constant(value).ok_or_else(|| expected("a constant; text takes single quotes"));
+        let text = || text_of(key, value);
         match key {
             "filename" => {
                 let flag = text()?.to_lowercase().parse();
@@ -79,13 +196,13 @@ impl Relation {
             }
             "schema" if text()?.eq_ignore_ascii_case("all") => self.spec.schema_from_all = true,
             "schema" => return Err(expected("'all'")),
-            "types" => {
+            _ => {
                 let Expr::Dictionary(fields) = value else {
                     return Err(expected("written {'column': 'TYPE'}"));
                 };
                 for field in fields {
                     let column = &field.key.value;
-                    let data_type = constant(&field.value).and_then(|name| sql_type(&name));
+                    let data_type = constant(&field.value).and_then(|name| parse_type(&name).ok());
                     let data_type = data_type.ok_or_else(|| {
                         Error::invalid(format!(
                             "'types' needs a SQL type in single quotes for {column}"
@@ -94,29 +211,28 @@ impl Relation {
                     self.types.push((column.clone(), data_type));
                 }
             }
-            _ if ReaderOverrides::knows(key) => overrides.set(key, &text()?).map_err(invalid)?,
-            _ if StoreOptions::knows(key) => self.spec.store.set(key, &text()?).map_err(invalid)?,
-            _ => return Err(unknown_argument(key)),
         }
         Ok(())
     }
 }
 
-fn unknown_argument(key: &str) -> Error {
+fn unknown_argument(key: &str, others: &[&'static str]) -> Error {
     let known = || {
-        ARGUMENTS
-            .into_iter()
+        (others.iter().copied())
             .chain(ReaderOverrides::keys())
             .chain(StoreOptions::keys())
     };
     let hint = match nearest(key, known()) {
-        Some(nearest) => format!("did you mean '{nearest}'?"),
+        Some(nearest) => match declarations().find(|option| option.key == nearest) {
+            Some(option) => format!("did you mean '{nearest}' ({})?", option.allowed()),
+            None => format!("did you mean '{nearest}'?"),
+        },
         None => format!(
             "the arguments are {}",
             known().collect::<Vec<_>>().join(", ")
         ),
     };
-    Error::invalid(format!("unknown argument '{}'; {hint}", redact_url(key)))
+    Error::invalid(format!("unknown argument '{}'; {hint}", shown_key(key)))
 }
 
 fn paths(arg: &FunctionArg) -> Option<Vec<String>> {
@@ -124,7 +240,7 @@ fn paths(arg: &FunctionArg) -> Option<Vec<String>> {
         FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Array(list))) if !list.elem.is_empty() => {
             list.elem.iter().map(string).collect()
         }
-        FunctionArg::Unnamed(FunctionArgExpr::Expr(path)) => Some(vec![string(path)?]),
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(only)) => Some(vec![string(only)?]),
         _ => None,
     }
 }
@@ -169,14 +285,4 @@ fn constant(expr: &Expr) -> Option<String> {
         },
         _ => None,
     }
-}
-
-fn sql_type(name: &str) -> Option<DataType> {
-    if name.len() > MAX_TYPE_BYTES {
-        return None;
-    }
-    let mut parser = Parser::new(&TrawlDialect).try_with_sql(name).ok()?;
-    let data_type = parser.parse_data_type().ok()?;
-    super::expect_end(&parser).ok()?;
-    Some(data_type)
 }

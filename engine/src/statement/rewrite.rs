@@ -12,12 +12,13 @@ use datafusion::sql::sqlparser::ast::{
     WindowType,
 };
 
+use super::Relation;
 use super::query::quoted;
 
 const DOUBLE: DataType = DataType::Double(ExactNumberInfo::None);
 
-pub(super) fn apply(query: &mut Query) {
-    let ControlFlow::Continue(()) = query.visit(&mut Rewriter);
+pub(super) fn apply(query: &mut Query, relations: &[Relation]) {
+    let ControlFlow::Continue(()) = query.visit(&mut Rewriter(relations));
 }
 
 pub(crate) fn call(function: &str, args: impl IntoIterator<Item = Expr>) -> Expr {
@@ -70,9 +71,9 @@ fn take(expr: &mut Expr) -> Expr {
     std::mem::replace(expr, Expr::value(Value::Null))
 }
 
-struct Rewriter;
+struct Rewriter<'a>(&'a [Relation]);
 
-impl VisitorMut for Rewriter {
+impl VisitorMut for Rewriter<'_> {
     type Break = Infallible;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Infallible> {
@@ -114,7 +115,7 @@ impl VisitorMut for Rewriter {
         for window in &mut select.named_window {
             window.0.value = window.0.value.to_lowercase();
         }
-        head_columns(&mut select.projection);
+        head_columns(&mut select.projection, self.0);
         ControlFlow::Continue(())
     }
 
@@ -187,7 +188,7 @@ fn keep_doubles(values: &mut Values) {
 }
 
 /// Heads each computed column with its SQL. Plain names are left for their file to spell.
-fn head_columns(items: &mut [SelectItem]) {
+fn head_columns(items: &mut [SelectItem], relations: &[Relation]) {
     let mut taken = HashSet::new();
     for item in items {
         let SelectItem::UnnamedExpr(expr) = item else {
@@ -199,7 +200,7 @@ fn head_columns(items: &mut [SelectItem]) {
         if matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_)) {
             continue;
         }
-        let text = heading(expr);
+        let text = heading(expr, relations);
         let mut name = text.clone();
         for repeat in 1.. {
             if taken.insert(name.clone()) {
@@ -214,15 +215,18 @@ fn head_columns(items: &mut [SelectItem]) {
     }
 }
 
-fn heading(expr: &Expr) -> String {
+fn heading(expr: &Expr, relations: &[Relation]) -> String {
     let text = expr.to_string();
     let mut parts = text.split("\"#");
     let mut heading = parts.next().unwrap_or_default().to_owned();
     for part in parts {
-        match part.split_once('"') {
-            Some((index, rest)) if index.parse::<usize>().is_ok() => {
-                heading.extend(["read_files(...)", rest])
-            }
+        let relation =
+            |(index, rest): (&str, _)| Some((relations.get(index.parse::<usize>().ok()?)?, rest));
+        match part.split_once('"').and_then(relation) {
+            Some((relation, rest)) => match relation.name() {
+                Some(name) => heading.extend([&name.to_string(), rest]),
+                None => heading.extend(["read_files(...)", rest]),
+            },
             _ => heading.extend(["\"#", part]),
         }
     }

@@ -1,5 +1,6 @@
 //! The engine as its users see it: SQL in, rows or an error out.
 
+mod catalogs;
 mod dialect;
 mod differential;
 mod files;

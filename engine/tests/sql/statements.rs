@@ -83,8 +83,11 @@ async fn a_wrong_argument_is_named_with_the_nearest_right_one() {
         &["did you mean read_parquet"],
     )
     .await;
-    lake.refused("select * from events", &["table events does not exist"])
-        .await;
+    lake.refused(
+        "select * from events",
+        &["table local.main.events does not exist"],
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -132,7 +135,9 @@ async fn other_statements_are_refused_as_unsupported() {
         "explain insert into t values (1)",
         "with c as (select 1) insert into t select * from c",
         "select 1 into t",
-        "show tables",
+        "show all",
+        "explain drop table t",
+        "create temporary view v as select 1",
         "set datafusion.execution.batch_size = 1",
     ] {
         assert_eq!(

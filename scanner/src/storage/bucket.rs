@@ -19,6 +19,7 @@ use super::bucket_transport::{MARKER_SUFFIX, Refusal, Transport};
 use super::credentials::{Credentials, Site, is_region};
 use super::fetch::Reply;
 use super::file::{Version, changed};
+use super::folders::Peeked;
 use super::network::{Caller, Network};
 use super::retry::{Failure, causes};
 use super::{IoStats, Purpose};
@@ -32,6 +33,7 @@ pub(super) struct Bucket {
     pub name: Arc<str>,
     /// For each prefix listed whole before, the keys at which its pages ended.
     pub page_ends: Mutex<HashMap<String, Vec<String>>>,
+    pub peeked: Peeked,
     options: StoreOptions,
     /// Held while credentials are looked for, so that many requests cause one search.
     session: tokio::sync::Mutex<Option<Arc<Session>>>,
@@ -85,6 +87,7 @@ impl Bucket {
             name,
             options,
             page_ends: Mutex::default(),
+            peeked: Peeked::default(),
             session: Default::default(),
         }
     }

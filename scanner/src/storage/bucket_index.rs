@@ -89,14 +89,19 @@ impl Cursor {
         }
     }
 
-    fn one_level(&self) -> PageRequest {
+    pub fn one_level(&self) -> PageRequest {
         PageRequest {
             one_level: true,
             ..flat(&self.prefix, self.after.as_deref())
         }
     }
 
-    fn entries(&self, objects: Vec<(String, Listed)>, folders: Vec<String>, more: bool) -> Entries {
+    pub fn entries(
+        &self,
+        objects: Vec<(String, Listed)>,
+        folders: Vec<String>,
+        more: bool,
+    ) -> Entries {
         let last_object = objects.last().map(|(key, _)| key.clone());
         let after = last_object.max(folders.last().map(|folder| end_of(folder)));
         Entries {

@@ -21,7 +21,7 @@ pub(super) fn is_partition(name: &str) -> bool {
     name.find('=').is_some_and(|at| at > 0)
 }
 
-fn is_hidden(name: &str) -> bool {
+pub(super) fn is_hidden(name: &str) -> bool {
     name.starts_with(['_', '.'])
 }
 

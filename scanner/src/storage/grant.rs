@@ -9,6 +9,7 @@ use trawl_resources::{Error, ErrorKind, Result};
 use url::{Origin, Url};
 
 use super::address::Address;
+use super::glob::start_of_glob;
 
 /// As many links as Linux follows in one path.
 const MOST_LINKS: usize = 40;
@@ -17,12 +18,32 @@ const MOST_LINKS: usize = 40;
 #[derive(Clone, Debug)]
 pub struct Grant(Option<Arc<Prefixes>>);
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Prefixes {
     disk: Vec<PathBuf>,
     denied: Vec<PathBuf>,
     buckets: Vec<(Arc<str>, String)>,
     web: Vec<(Origin, String)>,
+}
+
+impl Prefixes {
+    fn allow(&mut self, prefix: Address) -> Result<()> {
+        match prefix {
+            Address::Disk(path) => self.disk.push(resolve(path.as_ref())?),
+            Address::Bucket { bucket, key, .. } => self.buckets.push((bucket, key)),
+            Address::Web(url) => self.web.push((url.origin(), url.path().to_owned())),
+        }
+        Ok(())
+    }
+}
+
+/// `path` up to its first glob: all that it can match lies under that.
+fn root(path: &str) -> Result<Address> {
+    let mut address = Address::parse(path)?;
+    if let Address::Disk(text) | Address::Bucket { key: text, .. } = &mut address {
+        text.truncate(start_of_glob(text).unwrap_or(text.len()));
+    }
+    Ok(address)
 }
 
 impl Grant {
@@ -35,17 +56,38 @@ impl Grant {
     pub fn prefixes(allow: &[String], deny: &[PathBuf]) -> Result<Self> {
         let mut prefixes = Prefixes::default();
         for prefix in allow {
-            match Address::parse(prefix).map_err(|error| error.context("an allowed prefix"))? {
-                Address::Disk(path) => prefixes.disk.push(resolve(path.as_ref())?),
-                Address::Bucket { bucket, key, .. } => prefixes.buckets.push((bucket, key)),
-                Address::Web(url) => prefixes.web.push((url.origin(), url.path().to_owned())),
-            }
+            prefixes.allow(
+                Address::parse(prefix).map_err(|error| error.context("an allowed prefix"))?,
+            )?;
         }
         prefixes.denied = deny
             .iter()
             .map(|path| resolve(path))
             .collect::<Result<_>>()?;
         Ok(Self(Some(Arc::new(prefixes))))
+    }
+
+    /// This and what `paths` can match. What is denied stays denied.
+    pub fn including(&self, paths: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
+        let mut wider = self.clone();
+        if let Some(prefixes) = &mut wider.0 {
+            for path in paths {
+                Arc::make_mut(prefixes).allow(root(path.as_ref())?)?;
+            }
+        }
+        Ok(wider)
+    }
+
+    /// Fails unless the file or folder from which `path` is listed is allowed.
+    pub fn check_root(&self, path: &str) -> Result<()> {
+        if !self.is_restricted() {
+            return Ok(());
+        }
+        match root(path)? {
+            Address::Disk(path) => self.check_path(&resolve(path.as_ref())?),
+            Address::Bucket { bucket, key, .. } => self.check_key(&bucket, &key),
+            Address::Web(url) => self.check_url(&url),
+        }
     }
 
     pub(super) fn is_restricted(&self) -> bool {

@@ -1,7 +1,8 @@
 //! What all remote requests share: a runtime, connections, and the bound on requests in flight.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::future::{self, BoxFuture};
@@ -65,7 +66,11 @@ impl Network {
     }
 
     pub async fn slot(&self, caller: &Caller, purpose: Purpose) -> Slot {
-        self.slots.acquire(caller.query, purpose).await
+        let began = Instant::now();
+        let slot = self.slots.acquire(caller.query, purpose).await;
+        let queued_nanos = began.elapsed().as_nanos() as u64;
+        caller.stats.queued_nanos.fetch_add(queued_nanos, Relaxed);
+        slot
     }
 
     pub fn backoff(&self) -> Backoff {
@@ -134,14 +139,16 @@ impl Drop for Network {
 pub(super) fn joined<T>(outcome: Result<Result<T>, tokio::task::JoinError>) -> Result<T> {
     outcome.unwrap_or_else(|error| match error.is_cancelled() {
         true => Err(Error::new(ErrorKind::Cancelled, "I/O was stopped")),
-        false => Err(Error::bug(format!("an I/O task failed: {error}"))),
+        // Its message could quote a credential.
+        false => Err(Error::bug("internal error: an I/O task panicked")),
     })
 }
 
 fn start_runtime() -> Result<Runtime> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let mut builder = runtime::Builder::new_multi_thread();
-    builder
+    trawl_resources::ThreadMonitor::process()
+        .watch(&mut builder)
         .worker_threads(cores.min(MOST_THREADS))
         .thread_name("trawl-io")
         .enable_all();

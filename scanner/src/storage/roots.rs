@@ -168,11 +168,19 @@ async fn in_bucket<'a>(
     if let Some(listed) = object.take_if(|listed| listed.size > 0) {
         return Ok(file(listed));
     }
-    let index =
-        |root| BucketIndex::new(bucket.clone(), reader.caller.clone(), root, reader.caches());
-    let (mut listed, enters) = (index(root.clone()), |leaf: &str| {
-        matcher.enter(&progress, leaf).is_some()
-    });
+    let index = |root| {
+        Arc::new(BucketIndex::new(
+            bucket.clone(),
+            reader.caller.clone(),
+            root,
+            reader.caches(),
+        ))
+    };
+    let peeked = bucket.peeked.get(reader.caller.query, key);
+    let (mut listed, enters) = (
+        peeked.unwrap_or_else(|| index(root.clone())),
+        |leaf: &str| matcher.enter(&progress, leaf).is_some(),
+    );
     let first_prefix = if is_plain && !head_first {
         key
     } else {
@@ -210,7 +218,7 @@ async fn in_bucket<'a>(
     let name = format!("{base}{}", root.folder);
     Ok(Found::Folder {
         name,
-        place: Place::Bucket(Arc::new(listed), root),
+        place: Place::Bucket(listed, root),
         glob,
     })
 }

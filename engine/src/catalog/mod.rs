@@ -1,0 +1,13 @@
+//! Where statements meet the catalog store: names in queries, DDL, `USE` and `SHOW`.
+
+mod define;
+mod directory;
+mod expand;
+mod files;
+mod look_up;
+mod show;
+
+pub(crate) use self::define::define;
+pub(crate) use self::directory::Directory;
+pub(crate) use self::expand::{Expanded, expand};
+pub(crate) use self::show::{namespace, show, view_definition};

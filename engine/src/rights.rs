@@ -1,0 +1,37 @@
+//! What a session may do. No statement changes it.
+
+use trawl_scanner::Grant;
+
+use crate::statement::{Relation, Target};
+use crate::{Error, ErrorKind, Result};
+
+pub(crate) struct Rights {
+    /// For bare paths. A catalog's table brings the right to its own location.
+    pub grant: Grant,
+    pub memory_bytes: u64,
+    /// Whether a relation may name its own endpoint and credentials.
+    pub may_choose_store: bool,
+}
+
+impl Rights {
+    /// Every relation passes here, those inside views too: a view lends no rights.
+    pub fn check_relation(&self, relation: &Relation) -> Result<()> {
+        if relation.options.chooses_store() && !self.may_choose_store {
+            return Err(Error::new(
+                ErrorKind::Denied,
+                "s3.* options are not allowed on a server, which reads with its own credentials or a catalog's",
+            ));
+        }
+        Ok(())
+    }
+
+    /// For a statement whose grant has been widened to its tables' locations.
+    pub fn check_bare_paths(&self, relation: &Relation) -> Result<()> {
+        match &relation.target {
+            Target::Files(files) => {
+                (files.spec.paths.iter()).try_for_each(|path| self.grant.check_root(path))
+            }
+            Target::Named(_) => Ok(()),
+        }
+    }
+}
