@@ -2,7 +2,7 @@
 
 use trawl_scanner::Grant;
 
-use crate::statement::{Relation, Target};
+use crate::statement::Relation;
 use crate::{Error, ErrorKind, Result};
 
 pub(crate) struct Rights {
@@ -23,15 +23,5 @@ impl Rights {
             ));
         }
         Ok(())
-    }
-
-    /// For a statement whose grant has been widened to its tables' locations.
-    pub fn check_bare_paths(&self, relation: &Relation) -> Result<()> {
-        match &relation.target {
-            Target::Files(files) => {
-                (files.spec.paths.iter()).try_for_each(|path| self.grant.check_root(path))
-            }
-            Target::Named(_) => Ok(()),
-        }
     }
 }

@@ -5,6 +5,15 @@ use std::sync::{Arc, Weak};
 
 use trawl_resources::{Budget, Evictable};
 
+/// How full one cache is.
+#[derive(Clone, Copy, Debug)]
+pub struct CacheFigures {
+    pub name: &'static str,
+    pub entries: u64,
+    pub used_bytes: u64,
+    pub capacity_bytes: u64,
+}
+
 pub(crate) struct Cache<K, V> {
     entries: moka::sync::Cache<K, (V, u32)>,
     capacity_bytes: u64,
@@ -30,6 +39,16 @@ where
         cache
     }
 
+    pub fn figures(&self, name: &'static str) -> CacheFigures {
+        self.entries.run_pending_tasks();
+        CacheFigures {
+            name,
+            entries: self.entries.entry_count(),
+            used_bytes: self.used_bytes(),
+            capacity_bytes: self.capacity_bytes,
+        }
+    }
+
     pub fn get(&self, key: &K) -> Option<V> {
         self.entries.get(key).map(|(value, _)| value)
     }
@@ -37,6 +56,11 @@ where
     /// Whether an entry of this size is worth making: it would not flush the rest or crowd a query.
     pub fn admits(&self, bytes: u64) -> bool {
         bytes <= (self.capacity_bytes / 8).min(u32::MAX.into()) && self.budget.room_for_cache(bytes)
+    }
+
+    /// Whether an entry of this size would displace no other.
+    pub fn has_room(&self, bytes: u64) -> bool {
+        self.entries.weighted_size() + bytes <= self.capacity_bytes
     }
 
     pub fn insert(&self, key: K, value: V, bytes: u64) {

@@ -29,7 +29,9 @@ pub mod storage;
 pub mod testing;
 
 pub use bind::{Bound, Planner};
+pub use cache::CacheFigures;
 pub use descriptor::{ProjectedField, Projection, ScanDescriptor, Split};
 pub use plan::{ScanExec, configure, physical_rules};
+pub use run::ScanMeter;
 pub use service::{RelationSpec, ScanContext, Scanner, StatementHints};
 pub use storage::{File, Grant, IoStats};

@@ -55,6 +55,8 @@ pub struct RelationSpec {
     pub paths: Vec<String>,
     pub options: ReaderOptions,
     pub store: StoreOptions,
+    /// For a catalog's table, which may lie where bare paths may not: replaces the context's grant.
+    pub table_grant: Option<Grant>,
     /// Adds a column with each row's file.
     pub filename: bool,
     /// Takes the schema from every file, not just those that the query reads.

@@ -6,8 +6,8 @@ use arrow::datatypes::{Field, Fields, Schema};
 use parking_lot::Mutex;
 use trawl_catalog::{Column, Table, TableName, read_reference};
 use trawl_options::{ReaderOptions, ReaderOverrides, StoreOptions};
+use trawl_scanner::RelationSpec;
 use trawl_scanner::storage::Peek;
-use trawl_scanner::{Grant, RelationSpec};
 
 use super::Directory;
 use super::look_up::{Found, Names, ParsedView, look_up, stored_names};
@@ -25,8 +25,6 @@ pub(crate) struct Expanded {
     pub tree: Tree,
     /// What each [`Source::Files`] reads.
     pub specs: Vec<RelationSpec>,
-    /// The session's, and the locations of the catalogs' tables.
-    pub grant: Grant,
     peeks: Mutex<Vec<Peek>>,
 }
 
@@ -87,23 +85,17 @@ async fn expand_with(
     )?;
     let leaves = walk.leaves;
 
-    let of_tables = leaves
-        .iter()
-        .filter(|(relation, _)| relation.name().is_some());
-    let locations: Vec<_> = of_tables.flat_map(|(_, spec)| &spec.paths).collect();
-    if !locations.is_empty() {
-        (leaves.iter()).try_for_each(|(relation, _)| context.rights.check_bare_paths(relation))?;
-    }
-    let grant = context.rights.grant.including(locations)?;
     let mut specs = Vec::new();
     for (relation, mut spec) in leaves {
+        if relation.name().is_some() {
+            spec.table_grant = Some(context.rights.grant.including(&spec.paths)?);
+        }
         spec.store = store(&relation.options).await?.over(&spec.store);
         specs.push(spec);
     }
     Ok(Expanded {
         tree,
         specs,
-        grant,
         peeks: Mutex::new(peeks),
     })
 }

@@ -140,7 +140,7 @@ async fn bind(
     let scan = ScanContext {
         attempt: attempt.clone(),
         memory: context.memory.clone(),
-        grant: expanded.grant.clone(),
+        grant: context.rights.grant.clone(),
         shortcuts: context.shortcuts,
         stats: context.stats.clone(),
         meter: trawl_scanner::ScanMeter::new(trawl_resources::Forecaster::new(0, 1), None),

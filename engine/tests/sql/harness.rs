@@ -117,12 +117,19 @@ impl Lake {
 
     /// The last figure called `name` that `EXPLAIN ANALYZE` gives for `sql`.
     pub async fn figure(&self, sql: &str, name: &str) -> f64 {
-        let plan = self.rows(&format!("explain analyze {sql}")).await.join("\n");
+        let plan = self
+            .rows(&format!("explain analyze {sql}"))
+            .await
+            .join("\n");
         let label = |before: &str| format!("{before}{name}=");
-        let (_, rest) = (plan.rsplit_once(&label(" ")).or_else(|| plan.rsplit_once(&label("["))))
-            .unwrap_or_else(|| panic!("no {name} in:\n{plan}"));
+        let (_, rest) = (plan
+            .rsplit_once(&label(" "))
+            .or_else(|| plan.rsplit_once(&label("["))))
+        .unwrap_or_else(|| panic!("no {name} in:\n{plan}"));
         let figure = rest.split([',', ']', '\n']).next().unwrap();
-        figure.parse().unwrap_or_else(|_| panic!("{name} is {figure}"))
+        figure
+            .parse()
+            .unwrap_or_else(|_| panic!("{name} is {figure}"))
     }
 
     /// Asserts that `sql` fails with a message that holds each of `words`.

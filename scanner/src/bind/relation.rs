@@ -65,7 +65,7 @@ impl Relation {
     ) -> Result<Self> {
         let reader = scanner.storage.reader(Access {
             query: context.attempt.key().query,
-            grant: context.grant.clone(),
+            grant: spec.table_grant.as_ref().unwrap_or(&context.grant).clone(),
             store: spec.store.clone(),
             use_caches: context.shortcuts,
             stats: context.stats.clone(),
@@ -336,6 +336,7 @@ impl Relation {
             filename: self.spec.filename,
             wants_estimates,
             resource: context.attempt.register(RelationResource::new(
+                name(&self.spec),
                 self.reader,
                 self.caches,
                 &self.files,
@@ -362,7 +363,7 @@ fn open(
     Either::Right(async {
         task.join()
             .await
-            .map_err(|cause| Error::bug(format!("reading a footer failed: {cause}")))?
+            .map_err(|_| Error::bug("the task that read a footer failed"))?
     })
 }
 

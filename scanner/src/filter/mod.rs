@@ -18,7 +18,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::BinaryExpr;
 use datafusion::physical_expr::utils::split_disjunction;
-use datafusion::physical_expr::{PhysicalExpr, split_conjunction};
+use datafusion::physical_expr::{DynamicFilterTracking, PhysicalExpr, split_conjunction};
 use datafusion::physical_expr_common::physical_expr::{
     snapshot_generation, snapshot_physical_expr,
 };
@@ -97,6 +97,16 @@ impl Filter {
 
     pub fn is_dynamic(&self) -> bool {
         !self.dynamic.is_empty()
+    }
+
+    /// Whether some dynamic filter has not said its last word.
+    pub fn may_tighten(&self) -> bool {
+        self.dynamic.iter().any(|filter| {
+            matches!(
+                DynamicFilterTracking::classify(filter),
+                DynamicFilterTracking::Watching(_)
+            )
+        })
     }
 
     pub fn is_empty(&self) -> bool {

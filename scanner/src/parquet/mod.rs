@@ -25,7 +25,7 @@ use trawl_resources::{Budget, Error};
 pub(crate) use footer::{FooterLoader, OpenFile};
 pub(crate) use scan::{FILENAME_COLUMN, ParquetScan, PlannedSplit};
 
-use crate::cache::Cache;
+use crate::cache::{Cache, CacheFigures};
 use crate::storage::{CacheKey, File};
 
 /// A decoded column: a file's version, a row group, the column's first leaf, and its depth there.
@@ -45,6 +45,13 @@ impl Caches {
             columns: Cache::new(budget, capacity_bytes / 5 * 4),
             layouts: layout::Layouts::default(),
         }
+    }
+
+    pub fn figures(&self) -> [CacheFigures; 2] {
+        [
+            self.footers.figures("footers"),
+            self.columns.figures("columns"),
+        ]
     }
 }
 

@@ -56,6 +56,8 @@ pub(crate) struct PlannedSplit {
     groups: Vec<usize>,
     pub is_local: bool,
     pub rows: usize,
+    /// The stored size of its inputs.
+    pub weight_bytes: u64,
     /// At most this much of the file is in memory.
     pub stored_bytes: u64,
     /// A guess at the size of its rows once decoded.
@@ -115,6 +117,40 @@ impl ParquetScan {
         self.pruning.all_bounds(&self.splits, input)
     }
 
+    /// The stored bytes of each split's inputs, in the row groups that are not ruled out by now;
+    /// `None` if all are.
+    pub fn weights(&self) -> Result<Vec<Option<u64>>> {
+        let conditions = self.program.filter.current()?;
+        let weight = |(at, split): (usize, &SplitFile)| {
+            let is_read = |group: &usize| {
+                self.is_wanted(at, *group)
+                    && self
+                        .pruning
+                        .may_match(&self.splits, split.ordinal(*group), &conditions)
+            };
+            let bytes = |group| {
+                split
+                    .stored_columns()
+                    .map(|column| split.stored_bytes(group, column))
+                    .sum::<u64>()
+            };
+            split
+                .row_groups
+                .clone()
+                .filter(is_read)
+                .map(bytes)
+                .reduce(u64::saturating_add)
+        };
+        Ok(self.splits.iter().enumerate().map(weight).collect())
+    }
+
+    fn is_wanted(&self, at: usize, group: usize) -> bool {
+        self.splits[at].file.rows_in(group) > 0
+            && self
+                .wanted_rows(at, group)
+                .is_none_or(|mut rows| rows.next().is_some())
+    }
+
     /// `None` if no row of the split can pass. No I/O.
     pub fn plan(&self, at: usize) -> Result<Option<PlannedSplit>> {
         let split = &self.splits[at];
@@ -123,14 +159,12 @@ impl ParquetScan {
             groups: Vec::new(),
             is_local: split.file.file.is_local(),
             rows: 0,
+            weight_bytes: 0,
             stored_bytes: 0,
             decoded_bytes: 0,
         };
         for group in split.row_groups.clone() {
-            let is_unwanted = self
-                .wanted_rows(at, group)
-                .is_some_and(|mut rows| rows.next().is_none());
-            if split.file.rows_in(group) == 0 || is_unwanted || !self.may_match(at, group)? {
+            if !self.is_wanted(at, group) || !self.may_match(at, group)? {
                 continue;
             }
             if self
@@ -148,6 +182,7 @@ impl ParquetScan {
                 } else {
                     u64::MAX
                 };
+                planned.weight_bytes += split.stored_bytes(group, column);
                 planned.stored_bytes += split.stored_bytes(group, column).min(most_bytes);
                 planned.decoded_bytes = planned
                     .decoded_bytes

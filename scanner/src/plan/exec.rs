@@ -180,6 +180,10 @@ impl ScanExec {
         })
     }
 
+    pub(super) fn under_limit(&self) -> Self {
+        self.with(|scan| scan.request.may_end_early = true)
+    }
+
     pub(super) fn not_retained(&self) -> Self {
         self.with(|scan| scan.request.retained = false)
     }
@@ -372,10 +376,12 @@ impl ExecutionPlan for ScanExec {
                 fields = scan.program.inputs.fields().len(),
                 "scan"
             );
-            Result::<_>::Ok(SplitQueue::new(
+            SplitQueue::new(
                 scan,
-                self.ordered.then_some(self.parallelism),
-            ))
+                &self.files.context.meter,
+                self.parallelism,
+                self.ordered,
+            )
         })?;
         if !self.request.dynamic_filters.is_empty() {
             queue.start_early(&usage, &self.files.context.attempt);

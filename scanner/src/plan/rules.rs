@@ -75,7 +75,7 @@ impl PhysicalOptimizerRule for FitScans {
         plan: Arc<dyn ExecutionPlan>,
         _: &ConfigOptions,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        fit(plan, Consumer::SeesOrder)
+        fit(plan, Consumer::SeesOrder, false)
     }
 
     fn name(&self) -> &str {
@@ -87,31 +87,46 @@ impl PhysicalOptimizerRule for FitScans {
     }
 }
 
-fn fit(plan: Arc<dyn ExecutionPlan>, consumer: Consumer) -> Result<Arc<dyn ExecutionPlan>> {
+/// `is_limited` says that a limit above can stop `plan` before its end.
+fn fit(
+    plan: Arc<dyn ExecutionPlan>,
+    consumer: Consumer,
+    is_limited: bool,
+) -> Result<Arc<dyn ExecutionPlan>> {
     if let Some(scan) = plan.downcast_ref::<ScanExec>() {
-        return Ok(match consumer {
-            Consumer::SeesOrder => Arc::new(scan.in_order()),
-            Consumer::Folds => Arc::new(scan.not_retained()),
-            Consumer::Other => plan,
-        });
+        let scan = if is_limited {
+            scan.under_limit()
+        } else {
+            scan.clone()
+        };
+        return Ok(Arc::new(match consumer {
+            Consumer::SeesOrder => scan.in_order(),
+            Consumer::Folds => scan.not_retained(),
+            Consumer::Other => scan,
+        }));
     }
+    let is_limit = plan.is::<GlobalLimitExec>() || plan.is::<LocalLimitExec>();
+    let reads_all_first = plan.is::<SortExec>()
+        || plan
+            .downcast_ref::<AggregateExec>()
+            .is_some_and(|aggregate| !aggregate.aggr_expr().is_empty());
+    let is_limited = (is_limited || is_limit) && !reads_all_first;
     let is_window = plan.is::<WindowAggExec>() || plan.is::<BoundedWindowAggExec>();
     let keeps_order = is_window && plan.required_input_ordering().iter().all(Option::is_none);
-    let of_first_child =
-        if keeps_order || plan.is::<GlobalLimitExec>() || plan.is::<LocalLimitExec>() {
-            Consumer::SeesOrder
-        } else if plan.is::<AggregateExec>() {
-            Consumer::Folds
-        } else if plan.is::<ProjectionExec>()
-            || plan.is::<FilterExec>()
-            || plan.is::<UnnestExec>()
-            || plan.is::<AnalyzeExec>()
-            || plan.is::<ScalarSubqueryExec>()
-        {
-            consumer
-        } else {
-            Consumer::Other
-        };
+    let of_first_child = if keeps_order || is_limit {
+        Consumer::SeesOrder
+    } else if plan.is::<AggregateExec>() {
+        Consumer::Folds
+    } else if plan.is::<ProjectionExec>()
+        || plan.is::<FilterExec>()
+        || plan.is::<UnnestExec>()
+        || plan.is::<AnalyzeExec>()
+        || plan.is::<ScalarSubqueryExec>()
+    {
+        consumer
+    } else {
+        Consumer::Other
+    };
     let children = plan.children().into_iter().enumerate();
     let children = children.map(|(at, child)| {
         fit(
@@ -121,6 +136,7 @@ fn fit(plan: Arc<dyn ExecutionPlan>, consumer: Consumer) -> Result<Arc<dyn Execu
             } else {
                 Consumer::Other
             },
+            is_limited,
         )
     });
     let children = children.collect::<Result<_>>()?;

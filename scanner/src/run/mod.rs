@@ -2,6 +2,7 @@
 
 mod decimal;
 mod fragment;
+mod meter;
 mod metrics;
 mod program;
 mod queue;
@@ -9,6 +10,7 @@ mod resource;
 
 pub(crate) use decimal::evaluate;
 pub(crate) use fragment::fragment;
+pub use meter::ScanMeter;
 pub(crate) use metrics::ScanMetrics;
 pub(crate) use program::{Program, Request, as_field};
 pub(crate) use queue::SplitQueue;

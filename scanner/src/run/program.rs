@@ -31,6 +31,8 @@ pub(crate) struct Request {
     pub filters: Vec<Expr>,
     pub dynamic_filters: Vec<Expr>,
     pub fetch: Option<usize>,
+    /// Whether a limit further up can stop the scan.
+    pub may_end_early: bool,
     /// Whether an operator above may keep the batches. They then must not share larger buffers,
     /// which they would keep alive and be charged for.
     pub retained: bool,
@@ -58,6 +60,7 @@ impl Request {
             filters: Vec::new(),
             dynamic_filters: Vec::new(),
             fetch: None,
+            may_end_early: false,
             retained: true,
             dictionaries: Vec::new(),
             row_ids: false,
@@ -143,6 +146,7 @@ pub(crate) struct Program {
     pub inputs: SchemaRef,
     pub filter: Filter,
     pub fetch: Option<usize>,
+    pub may_end_early: bool,
     pub row_ids: bool,
     pub only_rows: Option<Arc<[u64]>>,
     pub batch_rows: usize,
@@ -220,6 +224,7 @@ impl Program {
             only_rows: request.only_rows.clone(),
             filter: Filter::new(inputs.clone(), &compiled.filters, compiled.dynamic_filters)?,
             fetch: request.fetch,
+            may_end_early: request.may_end_early,
             batch_rows: descriptor.options.batch_size(),
             shortcuts: descriptor.shortcuts,
             input_names: fields.iter().map(|field| field.path.join(".")).collect(),

@@ -7,14 +7,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use trawl_resources::{Attempt, Usage};
+use trawl_resources::{Attempt, SplitProgress, Usage};
 
-use super::RelationResource;
+use super::meter::{Metered, timed};
+use super::{RelationResource, ScanMeter};
 use crate::error::external;
 use crate::parquet::{ParquetScan, PlannedSplit};
 
@@ -31,6 +32,7 @@ pub(crate) struct SplitQueue {
     /// Splits come out in order, and are decoded ahead by this many tasks.
     ordered: Option<usize>,
     ahead_limit_bytes: u64,
+    metered: Metered,
     state: Mutex<State>,
     changed: Notify,
 }
@@ -75,15 +77,22 @@ enum Step {
 }
 
 impl SplitQueue {
-    pub fn new(scan: ParquetScan, ordered: Option<usize>) -> Self {
+    /// `threads` work on the scan; if `is_ordered`, its splits come out in order.
+    pub fn new(
+        scan: ParquetScan,
+        meter: &ScanMeter,
+        threads: usize,
+        is_ordered: bool,
+    ) -> Result<Self> {
         let ahead_limit_bytes = (scan.program.memory.limit_bytes() / 8).min(MAX_AHEAD_BYTES);
-        Self {
+        Ok(Self {
+            metered: Metered::new(meter, &scan, threads)?,
             scan: Arc::new(scan),
-            ordered,
+            ordered: is_ordered.then_some(threads),
             ahead_limit_bytes,
             state: Mutex::default(),
             changed: Notify::new(),
-        }
+        })
     }
 
     pub(super) fn fetch(&self) -> Option<usize> {
@@ -175,14 +184,14 @@ impl SplitQueue {
         usage: &Usage<RelationResource>,
         attempt: &Attempt,
     ) -> Option<Batches> {
-        let planned = match self.scan.plan(split) {
-            Ok(Some(planned)) => planned,
+        let (planned, progress) = match self.metered.begin(&self.scan, split) {
+            Ok(Some(begun)) => begun,
             Ok(None) => return self.deliver(split, None),
             Err(error) => {
                 return self.deliver(
                     split,
                     Some(Opened {
-                        batches: stream::iter([Err(error)]).boxed(),
+                        batches: failure(error),
                         bytes: 0,
                         rows: 0,
                     }),
@@ -199,7 +208,7 @@ impl SplitQueue {
             planned.rows,
             planned.is_local,
         );
-        let mut opening = open(self.scan.clone(), planned, bytes, decode_bytes).boxed();
+        let mut opening = open(self.scan.clone(), planned, progress, (bytes, decode_bytes)).boxed();
         let at_once = takes.then(|| (&mut opening).now_or_never()).flatten();
 
         let mut state = self.state.lock();
@@ -222,7 +231,6 @@ impl SplitQueue {
         let (queue, usage, ended) = (self.clone(), usage.clone(), attempt.ended());
         tokio::spawn(async move {
             let _usage = usage;
-            let queue = queue;
             tokio::select! {
                 biased;
                 _ = ended => {}
@@ -259,20 +267,17 @@ impl State {
 async fn open(
     scan: Arc<ParquetScan>,
     planned: PlannedSplit,
-    bytes: u64,
-    decode_bytes: u64,
+    progress: SplitProgress,
+    (bytes, decode_bytes): (u64, u64),
 ) -> Batches {
     let memory = match scan.program.memory.reserve(bytes).await {
         Ok(memory) => memory,
-        Err(error) => {
-            return stream::iter([Err(external(
-                error.context("a row group is too large to read"),
-            ))])
-            .boxed();
-        }
+        Err(error) => return failure(external(error.context("a row group is too large to read"))),
     };
     let mut wanted_rows = scan.program.fetch.unwrap_or(usize::MAX);
-    let mut rest = scan.open(planned).await.fuse();
+    let mut rest = timed(scan.clone().open(planned), progress, &scan.program.stats)
+        .await
+        .fuse();
     let (mut decoded, mut decoded_bytes) = (Vec::new(), 0);
     while decoded_bytes < decode_bytes
         && wanted_rows > 0
@@ -287,4 +292,8 @@ async fn open(
     }
     let batches = stream::iter(decoded).chain(rest);
     batches.inspect(move |_| _ = &memory).boxed()
+}
+
+fn failure(error: DataFusionError) -> Batches {
+    stream::iter([Err(error)]).boxed()
 }

@@ -17,6 +17,7 @@ pub(crate) struct NodeToken(Arc<()>);
 /// Bound files with their footers, open handles, and the split queues with their reads in flight.
 /// Closing it drops them all.
 pub(crate) struct RelationResource {
+    name: String,
     pub reader: Reader,
     pub caches: Arc<Caches>,
     files: HashMap<File, Arc<OpenFile>>,
@@ -29,15 +30,20 @@ struct Execution {
     queue: Arc<SplitQueue>,
 }
 
-impl Resource for RelationResource {}
+impl Resource for RelationResource {
+    fn name(&self) -> String {
+        self.name.clone()
+    }
+}
 
 impl RelationResource {
-    pub fn new(reader: Reader, caches: Arc<Caches>, files: &[Arc<OpenFile>]) -> Self {
+    pub fn new(name: String, reader: Reader, caches: Arc<Caches>, files: &[Arc<OpenFile>]) -> Self {
         let files = files
             .iter()
             .map(|open| (open.file.clone(), open.clone()))
             .collect();
         Self {
+            name,
             reader,
             caches,
             files,

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use trawl_resources::{Budget, Evictable};
 
 use super::CacheKey;
+use crate::CacheFigures;
 
 /// What an extent costs beside its bytes.
 const OVERHEAD_BYTES: u64 = 512;
@@ -115,6 +116,16 @@ impl ByteCache {
         });
         budget.add_cache(Arc::<Self>::downgrade(&cache));
         cache
+    }
+
+    pub fn figures(&self) -> CacheFigures {
+        self.recency.run_pending_tasks();
+        CacheFigures {
+            name: "bytes",
+            entries: self.recency.entry_count(),
+            used_bytes: self.used_bytes(),
+            capacity_bytes: self.capacity_bytes,
+        }
     }
 
     pub fn contains(&self, key: &CacheKey, range: &Range<u64>) -> bool {

@@ -78,18 +78,6 @@ impl Grant {
         Ok(wider)
     }
 
-    /// Fails unless the file or folder from which `path` is listed is allowed.
-    pub fn check_root(&self, path: &str) -> Result<()> {
-        if !self.is_restricted() {
-            return Ok(());
-        }
-        match root(path)? {
-            Address::Disk(path) => self.check_path(&resolve(path.as_ref())?),
-            Address::Bucket { bucket, key, .. } => self.check_key(&bucket, &key),
-            Address::Web(url) => self.check_url(&url),
-        }
-    }
-
     pub(super) fn is_restricted(&self) -> bool {
         self.0.is_some()
     }

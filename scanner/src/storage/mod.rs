@@ -92,6 +92,8 @@ pub struct IoStats {
     pub bytes_fetched: AtomicU64,
     /// Ranges that the byte cache held.
     pub cache_hits: AtomicU64,
+    /// Time that requests have waited for their turn, added up.
+    pub(crate) queued_nanos: AtomicU64,
 }
 
 impl IoStats {
@@ -132,6 +134,10 @@ impl Default for Tuning {
 }
 
 impl Storage {
+    pub(crate) fn cache_figures(&self) -> crate::CacheFigures {
+        self.0.fetcher.cache.figures()
+    }
+
     /// Starts no thread and opens nothing. Raises the process's soft limit on open files.
     pub fn new(budget: &Budget, cache_bytes: u64) -> Self {
         Self::tuned(budget, cache_bytes, Tuning::default())

@@ -3,7 +3,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::Array;
 use datafusion::error::Result;
 use trawl_resources::Error;
 
@@ -49,13 +48,9 @@ impl GroupScan {
                 let mut array = self
                     .decoder(column, all.spans(), self.rows)?
                     .next(all.spans())?;
-                if let Some(key) = split.column_key(self.group, column).filter(|_| is_hot) {
+                if is_hot {
                     array = for_cache(&array)?;
-                    scan.caches.columns.insert(
-                        key,
-                        array.clone(),
-                        array.get_array_memory_size() as u64,
-                    );
+                    self.cache(column, &array);
                 }
                 self.whole[input] = Some(array);
             }

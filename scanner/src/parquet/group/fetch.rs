@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
+use arrow::array::{Array, ArrayRef};
 use datafusion::error::Result;
 use parquet::file::page_index::offset_index::PageLocation;
 
@@ -13,7 +14,8 @@ use crate::parquet::layout::StoredColumn;
 use crate::parquet::page_index::{PageIndex, page_range, page_rows};
 
 /// What decoding most of a chunk adds to its heat; decoding a few rows adds 1. A chunk is cached
-/// once it is this hot, so a column that is read once is never copied to the cache.
+/// once it is this hot, so a column that is read once is never copied to the cache. A full cache
+/// asks for many times more: packing data that does not fit would only slow every query.
 const FULL_HEAT: u8 = 8;
 
 impl GroupScan {
@@ -106,13 +108,26 @@ impl GroupScan {
 
     /// Whether the column has earned a place in the cache, and the cache would take it.
     pub(super) fn is_hot(&self, column: &StoredColumn) -> bool {
-        self.split().file.cache_key.is_some()
-            && self.heat(column).load(Relaxed) >= FULL_HEAT
-            && self
-                .scan
-                .caches
-                .columns
-                .admits(self.split().decoded_bytes(self.group, column))
+        let (cache, heat) = (&self.scan.caches.columns, self.heat(column).load(Relaxed));
+        if self.split().file.cache_key.is_none() || heat < FULL_HEAT {
+            return false;
+        }
+        let bytes = self.split().decoded_bytes(self.group, column);
+        // Spread over the row groups, so that no one query pays for them all.
+        let displacing_heat = FULL_HEAT * (12 + (self.split().ordinal(self.group) % 16) as u8);
+        cache.admits(bytes) && (cache.has_room(bytes) || heat >= displacing_heat)
+    }
+
+    /// Offers a decoded column to the cache. If it is refused or evicted, it must earn its place again.
+    pub(super) fn cache(&self, column: &StoredColumn, array: &ArrayRef) {
+        if let Some(key) = self.split().column_key(self.group, column) {
+            self.scan.caches.columns.insert(
+                key,
+                array.clone(),
+                array.get_array_memory_size() as u64,
+            );
+            self.heat(column).store(0, Relaxed);
+        }
     }
 }
 
