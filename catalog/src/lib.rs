@@ -79,4 +79,4 @@ pub use lookup::{Lookup, Resolved, Table};
 pub use name::{IfExists, IfMissing, LOCAL, MAIN, TableName};
 pub use properties::{Properties, shown_property};
 pub use reference::read_reference;
-pub use users::{Privileges, User, UserChange};
+pub use users::{ADMIN, Privileges, User, UserChange};

@@ -8,6 +8,9 @@ use secrecy::SecretString;
 use crate::name::{self, fold, not_found};
 use crate::{Catalog, Catalogs, Error, ErrorKind, IfExists, IfMissing, Result, password};
 
+/// The name of whoever holds the server's token or runs the command line. No stored user has it.
+pub const ADMIN: &str = "admin";
+
 /// A user, as read at one instant. A session keeps it, and asks [`Catalogs::privileges`] for each
 /// statement.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,11 +42,21 @@ impl Privileges {
 
     /// Whether the user is an admin or was granted this very catalog, whatever its name is now.
     pub fn may_select(&self, catalog: &Catalog) -> bool {
-        self.admin || self.catalog_ids.contains(&catalog.id)
+        self.admin || self.is_granted(catalog)
+    }
+
+    /// Whether there is a grant, which an admin does not need.
+    pub fn is_granted(&self, catalog: &Catalog) -> bool {
+        self.catalog_ids.contains(&catalog.id)
     }
 }
 
 impl User {
+    /// Whether both are one user, perhaps with different passwords. A namesake created later is not.
+    pub fn is(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
+
     /// The user with the hash of their password.
     fn find(db: &Connection, name: &str) -> rusqlite::Result<Option<(Self, String)>> {
         let with_hash = |row: &Row| Ok((Self::from_row(row)?, row.get("password_hash")?));
@@ -68,7 +81,7 @@ impl Catalogs {
         admin: bool,
         if_exists: IfExists,
     ) -> Result<()> {
-        name::check("user", name, &[])?;
+        name::check("user", name, &[ADMIN])?;
         let (name, hash) = (name.to_owned(), password::hash(password).await?);
         let insert = self.store.write(move |db| {
             if User::find(db, &name)?.is_some() {
@@ -129,6 +142,20 @@ impl Catalogs {
             Ok(all?)
         });
         all.await
+    }
+
+    /// Every user with their privileges, in order of name.
+    pub async fn accounts(&self) -> Result<Vec<(User, Privileges)>> {
+        let mut accounts = Vec::new();
+        for user in self.users().await? {
+            match self.privileges(&user).await {
+                Ok(privileges) => accounts.push((user, privileges)),
+                // Changed since they were listed.
+                Err(error) if error.kind() == ErrorKind::Denied => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(accounts)
     }
 
     /// Slow by design: call it once a session. An unknown user and a wrong password are the same

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use trawl_resources::{QueryId, Share};
-use trawl_scanner::IoStats;
+use trawl_options::Settings;
 
 use crate::Engine;
+use crate::activity::Record;
 use crate::plan::Planner;
 use crate::rights::Rights;
 use crate::statement::Namespace;
+use crate::user::Caller;
 
 /// The session as it was when the statement began. All the statement's attempts share it.
 pub(crate) struct Context {
@@ -17,10 +18,9 @@ pub(crate) struct Context {
     pub rights: Arc<Rights>,
     pub planner: Arc<Planner>,
     pub namespace: Namespace,
-    pub shortcuts: bool,
-    pub query: QueryId,
-    pub memory: Share,
-    pub stats: Arc<IoStats>,
+    pub caller: Caller,
+    pub settings: Settings,
+    pub record: Arc<Record>,
     pub warnings: Mutex<Vec<String>>,
 }
 

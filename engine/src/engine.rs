@@ -1,5 +1,6 @@
 //! What all of a process's queries share.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -8,6 +9,7 @@ use trawl_options::{ByteSize, Settings};
 use trawl_resources::{Budget, Live, Registry};
 use trawl_scanner::{Grant, Scanner};
 
+use crate::activity::Activity;
 use crate::plan::Planner;
 use crate::rights::Rights;
 use crate::session::Session;
@@ -15,6 +17,11 @@ use crate::{Error, Home, Result};
 
 const DEFAULT_MEMORY_PERCENT: u64 = 70;
 const SERVER_TIMEOUT: &str = "10m";
+const SERVER_IDLE_TIMEOUT: &str = "1m";
+/// Generous, so that a short query shares the cores with long ones instead of waiting for them.
+const RUNNING_PER_CORE: usize = 8;
+const LEAST_RUNNING: usize = 64;
+const QUEUED_PER_RUNNING: usize = 4;
 
 #[derive(Clone, Debug, Default)]
 pub struct Config {
@@ -24,6 +31,10 @@ pub struct Config {
     pub cache_size: Option<ByteSize>,
     /// By default `$TRAWL_HOME`, or `trawl` in the platform's data directory.
     pub home: Option<PathBuf>,
+    /// How many queries run at once. By default eight for each core, and at least 64.
+    pub running_queries: Option<usize>,
+    /// How many more may wait. By default four times as many.
+    pub queued_queries: Option<usize>,
 }
 
 /// One memory budget, one set of caches and the registry of running queries. Clones share them.
@@ -31,6 +42,8 @@ pub struct Config {
 pub struct Engine(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
+    pub activity: Arc<Activity>,
+    pub cores: usize,
     pub budget: Budget,
     pub registry: Registry,
     pub scanner: Scanner,
@@ -40,7 +53,7 @@ pub(crate) struct Shared {
 }
 
 impl Engine {
-    /// Starts no thread and creates no file. Fails if the memory limit is zero.
+    /// Starts no thread and creates no file. Fails if the memory limit or the running limit is zero.
     pub fn new(config: Config) -> Result<Self> {
         let limit_bytes = config
             .memory_limit
@@ -52,7 +65,18 @@ impl Engine {
             .cache_size
             .map_or(limit_bytes / 2, |size| size.0.min(limit_bytes));
         let budget = Budget::new(limit_bytes);
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let running = config
+            .running_queries
+            .unwrap_or(LEAST_RUNNING.max(cores * RUNNING_PER_CORE));
+        let queued = config
+            .queued_queries
+            .unwrap_or(running.saturating_mul(QUEUED_PER_RUNNING));
+        let running = NonZeroUsize::new(running)
+            .ok_or_else(|| Error::invalid("the limit on running queries must be more than zero"))?;
         Ok(Self(Arc::new(Shared {
+            activity: Arc::new(Activity::new(running, queued)),
+            cores,
             scanner: Scanner::new(&budget, cache_bytes),
             budget,
             registry: Registry::default(),
@@ -69,7 +93,6 @@ impl Engine {
     pub fn local_session(&self) -> Session {
         let rights = Rights {
             grant: Grant::everything(),
-            memory_bytes: self.0.budget.limit_bytes(),
             may_choose_store: true,
         };
         Session::new(self.clone(), rights, Settings::default())
@@ -77,18 +100,38 @@ impl Engine {
 
     /// A session for a server's admin: it defines and reads catalogs, and reads the bare paths that
     /// `grant` allows, with the process's own credentials.
-    /// A query gets half the memory and, until `query.timeout` is set, ten minutes.
+    /// Until they are set otherwise, a query gets half the memory, ten minutes, and one minute
+    /// between two fetches.
     pub fn server_session(&self, grant: Grant) -> Session {
         let rights = Rights {
             grant,
-            memory_bytes: self.0.budget.limit_bytes() / 2,
             may_choose_store: false,
         };
         let mut settings = Settings::default();
-        settings
-            .set("query.timeout", SERVER_TIMEOUT)
-            .expect("the timeout is a duration");
+        let half = self.0.budget.limit_bytes().div_ceil(2).to_string();
+        for (key, value) in [
+            ("query.timeout", SERVER_TIMEOUT),
+            ("query.idle-timeout", SERVER_IDLE_TIMEOUT),
+            ("query.memory-limit", &half),
+        ] {
+            settings.set(key, value).expect("the default is allowed");
+        }
         Session::new(self.clone(), rights, settings)
+    }
+
+    /// Refuses new queries from now on. Those that run or are queued go on.
+    pub fn stop_admitting(&self) {
+        self.0.activity.close();
+    }
+
+    /// Resolves when no statement is running or queued.
+    pub async fn idle(&self) {
+        self.0.activity.idle().await;
+    }
+
+    /// Ends every statement as cancelled. Their clients are told `reason`.
+    pub fn cancel_all(&self, reason: &str) {
+        self.0.activity.cancel_all(reason);
     }
 
     /// What queries hold now. It returns to zero once the tasks of ended queries have unwound.

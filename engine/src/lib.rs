@@ -21,29 +21,36 @@
 //! - `statement` parses it, takes out its relations, and refuses what would be ignored.
 //! - `session` gives it a `context`: the user's `rights`, the settings and the database in use.
 //! - `run` owns the query's life: deadline, attempts, memory, and the one way it ends.
+//! - `activity` admits it and keeps its record, for `KILL`, the `system` tables and `metrics`.
 //! - `catalog` turns its names into files, views and `system` tables, and runs the DDL.
 //! - `plan` resolves names and gives operators DuckDB's meaning, using `functions`. The scanner
 //!   calls it while binding, since which files are read depends on the plan's filters.
 
+mod activity;
 mod catalog;
 mod context;
 mod engine;
 mod error;
 mod functions;
 mod home;
+mod metrics;
 mod plan;
 mod rights;
 mod run;
 mod session;
 mod statement;
 mod system;
+mod user;
 
+pub use datafusion::common::ScalarValue;
 pub use engine::{Config, Engine};
 pub use error::panic_message;
 pub use home::Home;
+pub use metrics::Metric;
 pub use run::Rows;
 pub use session::Session;
 pub use statement::{Statement, statements};
 pub use trawl_options::ByteSize;
 pub use trawl_resources::{Error, ErrorKind, Live, QueryId, Reservation, Result, Share};
 pub use trawl_scanner::Grant;
+pub use user::User;

@@ -8,7 +8,6 @@ use crate::{Error, ErrorKind, Result};
 pub(crate) struct Rights {
     /// For bare paths. A catalog's table brings the right to its own location.
     pub grant: Grant,
-    pub memory_bytes: u64,
     /// Whether a relation may name its own endpoint and credentials.
     pub may_choose_store: bool,
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
 use trawl_options::Settings;
 
@@ -10,8 +11,10 @@ use crate::error::{invalid, unsupported};
 use crate::plan::Planner;
 use crate::rights::Rights;
 use crate::run::{self, Job, Life, report};
-use crate::statement::{Kind, Namespace};
-use crate::{Engine, Result, Rows, Statement, catalog};
+use crate::statement::{Kind, Namespace, parameters};
+use crate::{
+    Engine, Error, ErrorKind, QueryId, Result, Rows, ScalarValue, Statement, User, catalog,
+};
 
 #[derive(Clone)]
 struct State {
@@ -25,6 +28,9 @@ struct State {
 pub struct Session {
     engine: Engine,
     rights: Arc<Rights>,
+    user: User,
+    /// The limits that hold while the user is a reader.
+    ceiling: Arc<Settings>,
     /// What `RESET` returns to.
     initial: Arc<Settings>,
     state: Arc<Mutex<State>>,
@@ -36,6 +42,8 @@ impl Session {
         Self {
             engine,
             rights: Arc::new(rights),
+            user: User::admin(),
+            ceiling: Arc::new(settings.clone()),
             initial: Arc::new(settings.clone()),
             state: Arc::new(Mutex::new(State {
                 settings,
@@ -55,12 +63,41 @@ impl Session {
         }
     }
 
+    /// A fork for `user`. A reader cannot loosen the limits that this session has now.
+    pub fn fork_as(&self, user: &User) -> Session {
+        let fork = self.fork();
+        Self {
+            user: user.clone(),
+            ceiling: fork.initial.clone(),
+            ..fork
+        }
+    }
+
+    pub fn user(&self) -> &User {
+        &self.user
+    }
+
+    /// As `KILL QUERY`: a reader may end only their own.
+    pub fn kill(&self, id: QueryId) -> Result<()> {
+        self.engine.0.activity.kill(id, &self.user)
+    }
+
     /// As `SET key = 'value'`. A running query keeps the settings that it started with.
     pub fn set(&self, key: &str, value: &str) -> Result<()> {
         check_key(key)?;
         let mut state = self.state.lock();
         let mut settings = state.settings.clone();
+        let is_reader = !self.user.is_admin();
+        if is_reader {
+            // They may have been an admin when they set the others.
+            settings.cap(&self.ceiling);
+        }
         settings.set(key, value).map_err(invalid)?;
+        if is_reader && settings.cap(&self.ceiling) {
+            let most = get(&self.ceiling, key)?;
+            let message = format!("the server limits {key} to {most}; only an admin may raise it");
+            return Err(Error::new(ErrorKind::Denied, message));
+        }
         if settings.timezone() != state.planner.zone() {
             state.planner = Arc::new(Planner::new(
                 settings.timezone(),
@@ -75,10 +112,21 @@ impl Session {
     /// other statement. Dropping the future or the rows ends the query; a change to a catalog has
     /// then been made whole or not at all. It must be called on a Tokio runtime with timers.
     pub async fn execute(&self, statement: &Statement) -> Result<Rows> {
-        let (life, context) = self.begin();
-        let result = match &statement.0 {
+        self.execute_with(statement, Vec::new()).await
+    }
+
+    /// As [`execute`](Self::execute), with a value for each of the statement's parameters.
+    pub async fn execute_with(
+        &self,
+        statement: &Statement,
+        parameters: Vec<ScalarValue>,
+    ) -> Result<Rows> {
+        let parameters = parameters::literals(statement.parameters(), parameters)?;
+        let (life, context) = self.begin(statement).await?;
+        let result = match &statement.kind {
             Kind::Query(output, query) => {
-                return run::query(life, Job::new(context, query.clone(), *output)).await;
+                return run::query(life, Job::new(context, query.clone(), *output, parameters))
+                    .await;
             }
             // No timeout stands in the way of the statements that lift it.
             Kind::Set { key, value } => self.set(key, value).map(|()| None),
@@ -86,8 +134,9 @@ impl Session {
                 .and_then(|initial| self.set(key, &initial))
                 .map(|()| None),
             Kind::Setting { key } => {
-                get(&self.state.lock().settings, key).map(|value| Some(report::setting(key, value)))
+                get(&context.settings, key).map(|value| Some(report::setting(key, value)))
             }
+            Kind::Kill(id) => self.kill(*id).map(|()| None),
             Kind::Use(name) => {
                 let namespace = life.within(catalog::namespace(&context, name)).await;
                 namespace.map(|namespace| {
@@ -96,6 +145,10 @@ impl Session {
                 })
             }
             Kind::Show(show) => life.within(catalog::show(&context, show)).await.map(Some),
+            Kind::Manage(change) => life
+                .within(catalog::manage(&context, change))
+                .await
+                .map(|()| None),
             Kind::Define(ddl) => life
                 .within(catalog::define(&context, ddl))
                 .await
@@ -104,25 +157,45 @@ impl Session {
         life.answer(result, &context)
     }
 
-    fn begin(&self) -> (Life, Arc<Context>) {
+    /// The columns of the statement's result, if it has one, with every parameter taken as NULL.
+    /// It binds and plans, but reads no rows and changes nothing.
+    pub async fn schema_of(&self, statement: &Statement) -> Result<Option<SchemaRef>> {
+        match &statement.kind {
+            Kind::Query(output, query) => {
+                let count = statement.parameters();
+                let nulls = parameters::literals(count, vec![ScalarValue::Null; count])?;
+                let (life, context) = self.begin(statement).await?;
+                run::schema(life, Job::new(context, query.clone(), *output, nulls))
+                    .await
+                    .map(Some)
+            }
+            _ if statement.returns_rows() => Ok(Some(self.execute(statement).await?.schema())),
+            _ => self.engine.check(&self.user).await.map(|()| None),
+        }
+    }
+
+    async fn begin(&self, statement: &Statement) -> Result<(Life, Arc<Context>)> {
+        let caller = self.engine.caller(&self.user).await?;
         let State {
-            settings,
+            mut settings,
             planner,
             namespace,
         } = self.state.lock().clone();
-        let life = Life::begin(&self.engine.0.registry, settings.timeout());
+        if !caller.is_admin() {
+            settings.cap(&self.ceiling);
+        }
+        let life = Life::begin(&self.engine, &self.user, statement.shown.clone(), &settings);
         let context = Context {
             engine: self.engine.clone(),
             rights: self.rights.clone(),
             planner,
             namespace,
-            shortcuts: settings.shortcuts(),
-            query: life.id(),
-            memory: self.engine.0.budget.share(self.rights.memory_bytes),
-            stats: Arc::default(),
+            caller,
+            settings,
+            record: life.record.clone(),
             warnings: Mutex::default(),
         };
-        (life, Arc::new(context))
+        Ok((life, Arc::new(context)))
     }
 }
 

@@ -29,6 +29,7 @@ pub struct Declaration {
 pub(crate) enum Domain {
     Count { min: u64, max: u64 },
     Size { min_bytes: u64, max_bytes: u64 },
+    SizeLimit,
     Cores,
     Duration { max_days: u64 },
     Choice(&'static [&'static str]),
@@ -48,6 +49,7 @@ impl Declaration {
             } => {
                 format!("{}..{}", ByteSize(min_bytes), ByteSize(max_bytes))
             }
+            Domain::SizeLimit => "a size such as 2 GB; 0 for none".into(),
             Domain::Cores => "1..cores".into(),
             Domain::Duration { max_days } => {
                 format!("a duration such as 30s, up to {max_days}d; 0 for none")
@@ -153,6 +155,15 @@ impl Declaration {
             Domain::Size { .. } => ByteSize(number).to_string(),
             _ => number.to_string(),
         }
+    }
+
+    /// `None` is no limit.
+    pub(crate) fn parse_size_limit(&self, text: &str) -> Result<Option<u64>, OptionError> {
+        if text.trim().eq_ignore_ascii_case("none") {
+            return Ok(None);
+        }
+        let ByteSize(bytes) = text.trim().parse().map_err(|_| self.refused())?;
+        Ok(Some(bytes).filter(|bytes| *bytes > 0))
     }
 
     /// `None` is no limit. The upper bound keeps `Instant + duration` from overflowing.

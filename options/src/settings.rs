@@ -2,14 +2,18 @@
 
 use std::time::Duration;
 
-use crate::OptionError;
 use crate::table::SettingKey;
+use crate::{ByteSize, OptionError};
 
 /// One session's settings. A call that fails changes nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
     shortcuts: bool,
     timeout: Option<Duration>,
+    idle_timeout: Option<Duration>,
+    sampling_window: u64,
+    memory_bytes: Option<u64>,
+    max_scan_bytes: Option<u64>,
     timezone: String,
 }
 
@@ -27,12 +31,20 @@ impl Settings {
 
     /// The value, in a form that [`set`](Self::set) accepts. Fails on an unknown key.
     pub fn get(&self, key: &str) -> Result<String, OptionError> {
+        let time = |limit: Option<Duration>| {
+            limit.map_or("none".into(), |time| {
+                humantime::format_duration(time).to_string()
+            })
+        };
+        let size =
+            |limit: Option<u64>| limit.map_or("none".into(), |bytes| ByteSize(bytes).to_string());
         Ok(match SettingKey::find(key)? {
             SettingKey::Shortcuts => self.shortcuts.to_string(),
-            SettingKey::Timeout => match self.timeout {
-                Some(timeout) => humantime::format_duration(timeout).to_string(),
-                None => "none".into(),
-            },
+            SettingKey::Timeout => time(self.timeout),
+            SettingKey::IdleTimeout => time(self.idle_timeout),
+            SettingKey::SamplingWindow => self.sampling_window.to_string(),
+            SettingKey::MemoryLimit => size(self.memory_bytes),
+            SettingKey::MaxScanBytes => size(self.max_scan_bytes),
             SettingKey::Timezone => self.timezone.clone(),
         })
     }
@@ -47,6 +59,41 @@ impl Settings {
         self.timeout
     }
 
+    /// `query.idle-timeout`, if there is one.
+    pub fn idle_timeout(&self) -> Option<Duration> {
+        self.idle_timeout
+    }
+
+    /// `query.sampling-window`; 0 is off.
+    pub fn sampling_window(&self) -> u64 {
+        self.sampling_window
+    }
+
+    /// `query.memory-limit`, if there is one.
+    pub fn memory_bytes(&self) -> Option<u64> {
+        self.memory_bytes
+    }
+
+    /// `query.max-scan-bytes`, if there is one.
+    pub fn max_scan_bytes(&self) -> Option<u64> {
+        self.max_scan_bytes
+    }
+
+    /// Lowers each limit that is looser than `ceiling`'s. Returns whether any was.
+    pub fn cap(&mut self, ceiling: &Self) -> bool {
+        fn lower<T: Ord + Copy>(limit: &mut Option<T>, ceiling: Option<T>) -> bool {
+            let is_looser = ceiling.is_some_and(|most| limit.is_none_or(|limit| limit > most));
+            if is_looser {
+                *limit = ceiling;
+            }
+            is_looser
+        }
+        lower(&mut self.timeout, ceiling.timeout)
+            | lower(&mut self.idle_timeout, ceiling.idle_timeout)
+            | lower(&mut self.memory_bytes, ceiling.memory_bytes)
+            | lower(&mut self.max_scan_bytes, ceiling.max_scan_bytes)
+    }
+
     /// `timezone`, as typed. Whether it names a zone is for the engine to check.
     pub fn timezone(&self) -> &str {
         &self.timezone
@@ -57,6 +104,12 @@ impl Settings {
         match key {
             SettingKey::Shortcuts => self.shortcuts = declaration.parse_text(value)? == "true",
             SettingKey::Timeout => self.timeout = declaration.parse_duration(value)?,
+            SettingKey::IdleTimeout => self.idle_timeout = declaration.parse_duration(value)?,
+            SettingKey::SamplingWindow => self.sampling_window = declaration.parse_number(value)?,
+            SettingKey::MemoryLimit => self.memory_bytes = declaration.parse_size_limit(value)?,
+            SettingKey::MaxScanBytes => {
+                self.max_scan_bytes = declaration.parse_size_limit(value)?
+            }
             SettingKey::Timezone => self.timezone = declaration.parse_text(value)?.into(),
         }
         Ok(())
@@ -68,6 +121,10 @@ impl Default for Settings {
         let mut settings = Self {
             shortcuts: false,
             timeout: None,
+            idle_timeout: None,
+            sampling_window: 0,
+            memory_bytes: None,
+            max_scan_bytes: None,
             timezone: String::new(),
         };
         for &key in SettingKey::ALL {

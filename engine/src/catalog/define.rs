@@ -16,7 +16,7 @@ use crate::{Error, Result, run, system};
 
 pub(crate) async fn define(context: &Arc<Context>, ddl: &Ddl) -> Result<()> {
     let directory = Directory::new(context);
-    let store = directory.for_changes();
+    let store = directory.for_admin("change catalogs, tables and views")?;
     let complete = |name| changeable(name, &context.namespace);
     let done = match ddl {
         Ddl::CreateCatalog(name, if_exists, pairs) => {

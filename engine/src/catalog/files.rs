@@ -35,11 +35,11 @@ impl Files {
         let (context, warehouse) = (&self.context, config.warehouse()?);
         let warehouse = warehouse.expose();
         let reader = context.engine.0.scanner.reader(Access {
-            query: context.query,
+            query: context.record.id,
             grant: (context.rights.grant.including([warehouse])).map_err(to_catalog)?,
             store: config.store().clone(),
-            use_caches: context.shortcuts,
-            stats: context.stats.clone(),
+            use_caches: context.settings.shortcuts(),
+            stats: context.record.stats.clone(),
         });
         let root = warehouse.strip_suffix('/').unwrap_or(warehouse);
         let parts = [root].into_iter().chain(names.iter().copied());

@@ -6,8 +6,10 @@ mod expand;
 mod files;
 mod look_up;
 mod show;
+mod users;
 
 pub(crate) use self::define::define;
 pub(crate) use self::directory::Directory;
 pub(crate) use self::expand::{Expanded, expand};
 pub(crate) use self::show::{namespace, show, view_definition};
+pub(crate) use self::users::manage;

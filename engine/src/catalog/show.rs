@@ -7,7 +7,7 @@ use secrecy::ExposeSecret;
 use trawl_catalog::{Definition, ExternalTable, Lookup, MAIN, Properties, Resolved, View};
 use trawl_options::nearest;
 
-use super::Directory;
+use super::{Directory, users};
 use crate::context::Context;
 use crate::run::report;
 use crate::statement::text::{identifier, redacted, string_literal};
@@ -19,6 +19,8 @@ pub(crate) async fn show(context: &Arc<Context>, show: &Show) -> Result<RecordBa
     let names = |names| report::table([("name", names)]);
     let sql = |sql| report::table([("sql", vec![sql])]);
     Ok(match show {
+        Show::Users => users::show_users(&directory).await?,
+        Show::Grants(of) => users::show_grants(context, &directory, of.as_deref()).await?,
         Show::Catalogs => {
             let catalogs = directory.catalogs().await?;
             names(catalogs.into_iter().map(|catalog| catalog.name).collect())
@@ -42,6 +44,7 @@ pub(crate) async fn show(context: &Arc<Context>, show: &Show) -> Result<RecordBa
             names(tables.into_iter().map(|table| table.name.table).collect())
         }
         Show::CreateCatalog(name) => {
+            context.caller.require_admin("see a catalog's properties")?;
             let catalog = directory.catalog(name).await?;
             let properties = pairs("PROPERTIES", &catalog.properties);
             sql(format!(
@@ -50,6 +53,7 @@ pub(crate) async fn show(context: &Arc<Context>, show: &Show) -> Result<RecordBa
             ))
         }
         Show::Properties(name) => {
+            context.caller.require_admin("see a catalog's properties")?;
             let catalog = directory.catalog(name).await?;
             let shown = catalog
                 .properties

@@ -34,7 +34,7 @@ use self::operators::Operators;
 use self::provider::Provider;
 pub(crate) use self::tree::{Source, Tree};
 use crate::error::{external, from_datafusion};
-use crate::statement::{cast, depth};
+use crate::statement::{cast, depth, parameters};
 use crate::{Error, Result, functions};
 
 /// With less than this for each partition, a sort could not hold the few batches that it merges.
@@ -136,10 +136,11 @@ impl Planner {
         &self,
         tree: &Tree,
         files: &[Arc<dyn TableProvider>],
+        values: &[ast::Expr],
         started: DateTime<Utc>,
     ) -> PlanResult<LogicalPlan> {
         let analyzed = || {
-            let plan = self.translate(tree, files, started)?;
+            let plan = self.translate(tree, files, values, started)?;
             (self.analyzer).execute_and_check(plan, self.state.config_options(), |_, _| {})
         };
         depth::with_stack(tree.depth() + tree.tables(), || {
@@ -161,6 +162,7 @@ impl Planner {
         &self,
         tree: &Tree,
         files: &[Arc<dyn TableProvider>],
+        values: &[ast::Expr],
         started: DateTime<Utc>,
     ) -> PlanResult<LogicalPlan> {
         let relations = tree.sources.iter().map(|source| match source {
@@ -171,7 +173,7 @@ impl Planner {
                 columns,
                 tree,
             } => self
-                .translate(tree, files, started)
+                .translate(tree, files, &[], started)
                 .and_then(|plan| tree::view(plan, columns))
                 .map_err(|error| {
                     external(from_datafusion(error).context(format_args!("view {name}")))
@@ -179,6 +181,7 @@ impl Planner {
         });
         let relations = relations.collect::<PlanResult<Vec<_>>>()?;
         let mut ast = tree.query.ast.clone();
+        parameters::substitute(&mut ast, values);
         names::resolve(&mut ast, &relations).map_err(external)?;
         let plan = SqlToRel::new(&self.provider(&relations, started))
             .sql_statement_to_plan(ast::Statement::Query(Box::new(ast)))?;

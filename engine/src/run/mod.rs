@@ -6,38 +6,47 @@ mod memory;
 pub(crate) mod report;
 mod rows;
 mod spill;
+mod watch;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use futures::{FutureExt, StreamExt};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
-use trawl_resources::{Attempt, Outcome, Query, QueryId, Registry};
+use trawl_options::Settings;
+use trawl_resources::{Attempt, Outcome, Query};
 
 use self::execution::Execution;
 use self::job::Planned;
 pub(crate) use self::job::{Job, describe};
 pub use self::rows::Rows;
+use crate::activity::{Record, cancelled};
 use crate::context::Context;
 use crate::error::from_panic;
-use crate::{Error, ErrorKind, Result};
+use crate::{Engine, Error, ErrorKind, Result, User};
 
 /// A file that is replaced this often in a row is being rewritten faster than it can be read.
 const MAX_ATTEMPTS: u32 = 4;
 
-/// Plans the first attempt at a query.
+/// The columns that a query would have. It is planned, and ends without running.
+pub(crate) async fn schema(life: Life, job: Job) -> Result<SchemaRef> {
+    let (_, planned) = life.start(&job).await?;
+    life.end(Outcome::Finished).map(|()| planned.schema)
+}
+
+/// Admits a query, and plans the first attempt at it.
 pub(crate) async fn query(life: Life, job: Job) -> Result<Rows> {
-    let (attempt, planned) = life.plan(&job).await.map_err(|error| life.fail(error))?;
+    let (attempt, planned) = life.start(&job).await?;
+    life.record.deliver(0);
     let Planned {
         schema,
         execution,
         files,
     } = planned;
-    let (id, memory) = (life.id(), job.context.memory.clone());
+    let (id, memory) = (life.record.id, life.record.memory.clone());
     let warnings = job.context.take_warnings();
     let run = Run {
         life,
@@ -64,27 +73,33 @@ pub(crate) async fn query(life: Life, job: Job) -> Result<Rows> {
 /// Owns a query. Dropping it ends the query, as cancelled if nothing else has.
 pub(crate) struct Life {
     query: Query,
-    /// Ends the query at its deadline even if nobody is polling it.
+    pub record: Arc<Record>,
+    /// Ends the query when its time is up, even if nobody is polling it.
     timer: Option<JoinHandle<()>>,
 }
 
 impl Life {
-    pub fn begin(registry: &Registry, timeout: Option<Duration>) -> Self {
-        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        let query = registry.begin(deadline.map(Instant::into_std));
-        let timer = deadline.zip(timeout).map(|(deadline, timeout)| {
-            let query = query.handle();
-            tokio::spawn(async move {
-                tokio::time::sleep_until(deadline).await;
-                let message = format!("the query timed out after {timeout:?} (query.timeout)");
-                query.end(Outcome::Failed(Error::new(ErrorKind::TimedOut, message)));
-            })
-        });
-        Self { query, timer }
-    }
-
-    pub fn id(&self) -> QueryId {
-        self.query.id()
+    pub fn begin(engine: &Engine, user: &User, sql: Arc<str>, settings: &Settings) -> Self {
+        let shared = &engine.0;
+        let deadline = settings.timeout().map(|timeout| Instant::now() + timeout);
+        let query = shared.registry.begin(deadline.map(Instant::into_std));
+        let all_bytes = shared.budget.limit_bytes();
+        let memory = shared.budget.share(
+            settings
+                .memory_bytes()
+                .map_or(all_bytes, |bytes| bytes.min(all_bytes)),
+        );
+        let record = Record::begin(&shared.activity, &query, user.clone(), sql, memory);
+        let timer = watch::spawn(
+            &record,
+            deadline.zip(settings.timeout()),
+            settings.idle_timeout(),
+        );
+        Self {
+            query,
+            record,
+            timer,
+        }
     }
 
     /// Does the work of a statement that is not a query, unless it is stopped first.
@@ -94,14 +109,16 @@ impl Life {
 
     /// Ends such a statement. Work that was done is reported as done, however late.
     pub fn answer(self, result: Result<Option<RecordBatch>>, context: &Context) -> Result<Rows> {
-        let batch = result.inspect_err(|error| self.query.end(Outcome::Failed(error.clone())))?;
-        self.query.end(Outcome::Finished);
+        let batch = result.inspect_err(|error| self.record.end(Outcome::Failed(error.clone())))?;
+        self.record
+            .deliver(batch.as_ref().map_or(0, RecordBatch::num_rows));
+        self.record.end(Outcome::Finished);
         Ok(Rows::ready(batch, context))
     }
 
     /// Ends the query, and returns how it ended: an earlier failure stands.
     fn end(&self, outcome: Outcome) -> Result<()> {
-        self.query.end(outcome.clone());
+        self.record.end(outcome.clone());
         self.query
             .handle()
             .outcome()
@@ -113,6 +130,16 @@ impl Life {
         self.end(Outcome::Failed(error.clone()))
             .err()
             .unwrap_or(error)
+    }
+
+    async fn start(&self, job: &Job) -> Result<(Attempt, Planned)> {
+        let planned = async {
+            if let Some(lane) = job.lane() {
+                self.record.admit(lane).await?;
+            }
+            self.plan(job).await
+        };
+        planned.await.map_err(|error| self.fail(error))
     }
 
     /// Begins attempts until one is planned and published.
@@ -132,6 +159,7 @@ impl Life {
 
 impl Drop for Life {
     fn drop(&mut self) {
+        self.record.end(cancelled("its client has gone"));
         if let Some(timer) = &self.timer {
             timer.abort();
         }
@@ -174,12 +202,14 @@ struct Run {
 
 impl Run {
     async fn next(&mut self) -> Result<Option<RecordBatch>> {
+        self.life.record.resume();
         loop {
             self.attempt.start();
             match during(&self.attempt, self.execution.next()).await {
                 Ok(Some(batch)) if batch.num_rows() == 0 => {}
                 Ok(Some(batch)) => {
                     self.delivered = true;
+                    self.life.record.deliver(batch.num_rows());
                     return Ok(Some(batch));
                 }
                 Ok(None) => return self.life.end(Outcome::Finished).map(|()| None),
@@ -206,14 +236,19 @@ impl Run {
 
 #[cfg(test)]
 mod tests {
-    use trawl_resources::Live;
+    use trawl_resources::{Live, Registry};
 
     use super::*;
 
+    fn begin() -> (Engine, Life) {
+        let engine = Engine::new(crate::Config::default()).unwrap();
+        let life = Life::begin(&engine, &User::admin(), "".into(), &Settings::default());
+        (engine, life)
+    }
+
     #[tokio::test]
     async fn a_panic_fails_its_query_as_a_bug() {
-        let registry = Registry::default();
-        let life = Life::begin(&registry, None);
+        let (engine, life) = begin();
         let attempt = life.query.next_attempt().unwrap();
         let execution = Arc::new(Execution::new(
             futures::stream::poll_fn(|_| panic!("boom")).boxed(),
@@ -224,15 +259,12 @@ mod tests {
         assert_eq!(error.kind(), ErrorKind::Bug);
         assert!(error.to_string().contains("boom"));
         assert_eq!(life.fail(Error::invalid("later")).kind(), ErrorKind::Bug);
-        assert_eq!(registry.live(), Live::default());
+        assert_eq!(engine.live(), Live::default());
     }
 
     #[tokio::test]
     async fn a_panics_formatted_message_is_withheld() {
-        let (life, secret) = (
-            Life::begin(&Registry::default(), None),
-            String::from("CANARY"),
-        );
+        let (life, secret) = (begin().1, String::from("CANARY"));
         let error = life
             .within::<()>(async { panic!("bad key {secret}") })
             .await

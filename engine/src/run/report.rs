@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::metrics::MetricType;
-use trawl_resources::Share;
+use trawl_resources::{Share, ThreadMonitor};
 use trawl_scanner::IoStats;
 
 use crate::plan::types::sql_name;
@@ -62,15 +62,20 @@ pub(super) fn analysis(
     let metrics =
         DisplayableExecutionPlan::with_metrics(plan).set_metric_types(vec![MetricType::Summary]);
     let mut lines = lines(&metrics);
+    let threads = ThreadMonitor::process().sample();
     lines.push(format!(
         "Total: rows={rows}, elapsed={elapsed:.2?}, requests={}, listings={}, bytes_fetched={}, \
-         cache_hits={}, peak_reserved_bytes={}, spilled_bytes={}",
+         cache_hits={}, peak_reserved_bytes={}, spilled_bytes={}, threads_alive={}, \
+         threads_busy={}, threads_cpu={:.2?}",
         stats.requests.load(Relaxed),
         stats.listings.load(Relaxed),
         stats.bytes_fetched.load(Relaxed),
         stats.cache_hits.load(Relaxed),
         memory.peak_bytes(),
         spilled_bytes(plan),
+        threads.alive,
+        threads.busy,
+        threads.cpu_time,
     ));
     table([("plan", lines)])
 }

@@ -39,10 +39,10 @@ impl Rows {
             batches: stream::iter(batch.filter(|batch| batch.num_rows() > 0).map(Ok))
                 .boxed()
                 .fuse(),
-            id: context.query,
+            id: context.record.id,
             files: Vec::new(),
             warnings: context.take_warnings(),
-            memory: context.memory.clone(),
+            memory: context.record.memory.clone(),
         }
     }
 

@@ -50,6 +50,8 @@ pub(crate) enum Show {
     CreateCatalog(String),
     Properties(String),
     Create(Name),
+    Users,
+    Grants(Option<String>),
 }
 
 /// What follows CREATE.
@@ -168,6 +170,13 @@ pub(super) fn show(parser: &mut Parser) -> Result<Option<Show>, Failure> {
     } else if words(parser, "DATABASES") || words(parser, "SCHEMAS") {
         let catalog = from(parser).then(|| identifier(parser)).transpose()?;
         Show::Databases(catalog.map(|catalog| catalog.value))
+    } else if words(parser, "USERS") {
+        Show::Users
+    } else if words(parser, "GRANTS") {
+        let user = words(parser, "FOR")
+            .then(|| identifier(parser))
+            .transpose()?;
+        Show::Grants(user.map(|user| user.value))
     } else if words(parser, "TABLES") {
         Show::Tables(from(parser).then(|| name(parser)).transpose()?)
     } else if words(parser, "CREATE CATALOG") {
@@ -207,7 +216,7 @@ pub(super) fn words(parser: &mut Parser, phrase: &str) -> bool {
     is_next
 }
 
-fn expect(parser: &mut Parser, phrase: &str) -> Result<(), ParserError> {
+pub(super) fn expect(parser: &mut Parser, phrase: &str) -> Result<(), ParserError> {
     match words(parser, phrase) {
         true => Ok(()),
         false => parser.expected(phrase, parser.peek_token()),
@@ -221,7 +230,7 @@ fn kind(parser: &mut Parser) -> Option<Kind> {
     words(parser, "VIEW").then_some(Kind::View)
 }
 
-fn if_missing(parser: &mut Parser) -> IfMissing {
+pub(super) fn if_missing(parser: &mut Parser) -> IfMissing {
     match words(parser, "IF EXISTS") {
         true => IfMissing::Ignore,
         false => IfMissing::Fail,
@@ -240,14 +249,14 @@ fn other_object(parser: &Parser, verb: &str) -> Failure {
 }
 
 /// `sqlparser` would take a string too, and a misplaced secret would become a name.
-fn identifier(parser: &mut Parser) -> Result<Ident, ParserError> {
+pub(super) fn identifier(parser: &mut Parser) -> Result<Ident, ParserError> {
     match parser.peek_token_ref().token {
         Token::Word(_) => parser.parse_identifier(),
         _ => parser.expected("a name", parser.peek_token()),
     }
 }
 
-fn string(parser: &mut Parser, what: &str) -> Result<String, ParserError> {
+pub(super) fn string(parser: &mut Parser, what: &str) -> Result<String, ParserError> {
     let found = parser.next_token();
     match text::string(&found.token) {
         Some(text) => Ok(text.to_owned()),

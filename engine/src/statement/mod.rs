@@ -5,12 +5,14 @@ mod command;
 pub(crate) mod depth;
 mod dialect;
 mod name;
+pub(crate) mod parameters;
 mod qualify;
 mod query;
 mod relation;
 mod rewrite;
 mod syntax_error;
 pub(crate) mod text;
+mod users;
 
 use std::fmt;
 use std::sync::Arc;
@@ -19,6 +21,7 @@ use datafusion::sql::sqlparser::ast::DataType;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan, Tokenizer};
+use trawl_options::{HIDDEN, Settings, shown_key};
 
 pub(crate) use self::command::{Ddl, Edit, NewTable, NewView, Show};
 use self::dialect::TrawlDialect;
@@ -28,12 +31,18 @@ pub(crate) use self::query::{
 };
 pub(crate) use self::relation::{Relation, RelationOptions, Target};
 pub(crate) use self::rewrite::{binary, call, cast, number};
+pub(crate) use self::users::Manage;
 use crate::error::unsupported;
-use crate::{Error, Result};
+use crate::{Error, QueryId, Result};
 
 /// One parsed statement. It belongs to no session, and can be executed any number of times.
 #[derive(Clone)]
-pub struct Statement(pub(crate) Kind);
+pub struct Statement {
+    pub(crate) kind: Kind,
+    /// Its text without secrets, for the log and `system.queries`.
+    pub(crate) shown: Arc<str>,
+    parameters: usize,
+}
 
 #[derive(Clone)]
 pub(crate) enum Kind {
@@ -44,20 +53,30 @@ pub(crate) enum Kind {
     Use(Name),
     Show(Arc<Show>),
     Define(Arc<Ddl>),
+    Manage(Arc<Manage>),
+    Kill(QueryId),
 }
 
 impl Statement {
     /// Whether it answers with a table, as a query or `SHOW` does and `SET` or `CREATE` does not.
-    pub fn has_result(&self) -> bool {
+    pub fn returns_rows(&self) -> bool {
         matches!(
-            self.0,
+            self.kind,
             Kind::Query(..) | Kind::Setting { .. } | Kind::Show(_)
         )
     }
 
+    /// How many values it takes: one for each `?`, or as many as its highest `$n`.
+    pub fn parameters(&self) -> usize {
+        self.parameters
+    }
+
     /// Whether all that it does is change its session: `SET`, `RESET` and `USE`.
     pub fn changes_session(&self) -> bool {
-        matches!(self.0, Kind::Set { .. } | Kind::Reset { .. } | Kind::Use(_))
+        matches!(
+            self.kind,
+            Kind::Set { .. } | Kind::Reset { .. } | Kind::Use(_)
+        )
     }
 }
 
@@ -119,8 +138,39 @@ impl From<Error> for Failure {
     }
 }
 
-fn parse(tokens: Vec<TokenWithSpan>) -> Result<Statement> {
-    parse_with(tokens, parse_kind).map(Statement)
+fn parse(mut tokens: Vec<TokenWithSpan>) -> Result<Statement> {
+    let written = tokens.iter().take(text::MAX_SHOWN_BYTES).cloned().collect();
+    let parameters = parameters::number(&mut tokens)?;
+    let kind = parse_with(tokens, parse_kind)?;
+    if parameters > 0 && !matches!(kind, Kind::Query(..)) {
+        return Err(Error::invalid("only a query can have parameters"));
+    }
+    let shown = text::shortened(shown(&kind, written)).into();
+    Ok(Statement {
+        kind,
+        shown,
+        parameters,
+    })
+}
+
+fn shown(kind: &Kind, tokens: Vec<TokenWithSpan>) -> String {
+    let mut tokens = text::without_credentials(tokens);
+    match kind {
+        Kind::Set { key, .. } if Settings::default().get(key).is_err() => {
+            return format!("SET {} = '{HIDDEN}'", shown_key(key));
+        }
+        // Here a secret can stand under any key, or under none.
+        Kind::Define(_) | Kind::Manage(_) => {
+            for found in &mut tokens {
+                if text::string(&found.token).is_some() || matches!(found.token, Token::Number(..))
+                {
+                    found.token = Token::SingleQuotedString(HIDDEN.to_owned());
+                }
+            }
+        }
+        _ => {}
+    }
+    text::render(&tokens)
 }
 
 fn parse_with<T>(
@@ -219,8 +269,12 @@ fn parse_kind(tokens: Vec<TokenWithSpan>, depth: usize) -> Result<Kind, Failure>
     };
     let define = |ddl| Kind::Define(Arc::new(ddl));
     let verbs = [
-        EXPLAIN, DESCRIBE, DESC, SET, RESET, SHOW, USE, CREATE, ALTER, DROP,
+        EXPLAIN, DESCRIBE, DESC, SET, RESET, SHOW, USE, CREATE, ALTER, DROP, KILL,
     ];
+    if let Some(change) = users::parse(parser)? {
+        expect_end(parser)?;
+        return Ok(Kind::Manage(Arc::new(change)));
+    }
     let kind = match parser.parse_one_of_keywords(&verbs) {
         Some(EXPLAIN) if parser.parse_keyword(ANALYZE) => query(Output::PlanWithMetrics, parser)?,
         Some(EXPLAIN) => query(Output::Plan, parser)?,
@@ -250,6 +304,13 @@ fn parse_kind(tokens: Vec<TokenWithSpan>, depth: usize) -> Result<Kind, Failure>
                 key: setting_key(parser)?,
             },
         },
+        Some(KILL) => {
+            command::expect(parser, "QUERY")?;
+            let id = command::string(parser, "a query's id in single quotes")?.parse();
+            Kind::Kill(
+                id.map_err(|_| Error::invalid("KILL QUERY takes an id from system.queries"))?,
+            )
+        }
         Some(USE) => Kind::Use(command::name(parser)?),
         Some(CREATE) => define(command::create(parser, depth)?),
         Some(ALTER) => define(command::alter(parser)?),

@@ -63,7 +63,7 @@ pub(crate) fn cast(expr: Expr, data_type: DataType) -> Expr {
     }
 }
 
-fn string(text: impl Into<String>) -> Expr {
+pub(super) fn string(text: impl Into<String>) -> Expr {
     Expr::value(Value::SingleQuotedString(text.into()))
 }
 

@@ -25,14 +25,16 @@ pub(super) fn mask(mut token: TokenWithSpan) -> TokenWithSpan {
     token
 }
 
-/// Whether a statement seems to set options, where a lost quote leaves a secret as a bare word.
+/// Whether a statement seems to set options or a password, where a lost quote leaves a secret as a bare word.
 pub(super) fn has_options(tokens: &[TokenWithSpan]) -> bool {
-    tokens.iter().any(|found| match &found.token {
-        Token::Word(word) => ["properties", "options", "s3"]
-            .iter()
-            .any(|sign| word.value.eq_ignore_ascii_case(sign)),
-        other => text::string(other).is_some_and(|text| text.to_lowercase().contains("s3.")),
-    })
+    let is_about_a_user = matches!(tokens.get(1).map(|found| &found.token), Some(Token::Word(word)) if word.keyword == Keyword::USER);
+    is_about_a_user
+        || tokens.iter().any(|found| match &found.token {
+            Token::Word(word) => ["properties", "options", "s3", "password"]
+                .iter()
+                .any(|sign| word.value.eq_ignore_ascii_case(sign)),
+            other => text::string(other).is_some_and(|text| text.to_lowercase().contains("s3.")),
+        })
 }
 
 pub(super) fn explain(error: ParserError, hides_words: bool) -> Error {

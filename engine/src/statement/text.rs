@@ -10,6 +10,8 @@ use super::relation::Target;
 use super::{Query, tokenize};
 use crate::{Error, Result};
 
+pub(super) const MAX_SHOWN_BYTES: usize = 4096;
+
 pub(crate) fn string_literal(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }
@@ -129,7 +131,20 @@ fn absolute(path: &str) -> Result<String> {
 
 /// A query that parses, without its credentials or the secrets of its URLs.
 pub(crate) fn redacted(sql: &str) -> Result<String> {
-    let mut tokens = tokenize(sql)?;
+    Ok(render(&without_credentials(tokenize(sql)?)))
+}
+
+/// `text`, cut to a length that a log and a history can afford.
+pub(crate) fn shortened(mut text: String) -> String {
+    if text.len() > MAX_SHOWN_BYTES {
+        text.truncate(text.floor_char_boundary(MAX_SHOWN_BYTES));
+        text.push('…');
+        text.shrink_to_fit();
+    }
+    text
+}
+
+pub(super) fn without_credentials(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     for at in 0..tokens.len() {
         let (before, [found, ..]) = tokens.split_at_mut(at) else {
             break;
@@ -139,11 +154,15 @@ pub(crate) fn redacted(sql: &str) -> Result<String> {
             (Some(key), Some(value), _) => shown_value(key, value),
             (Some(key), None, value) => shown_value(key, &value.to_string()),
             (None, Some(text), _) => redact_url(text),
+            (None, None, Token::Word(word)) if word.quote_style.is_some() => {
+                found.token = Token::make_word(&redact_url(&word.value), word.quote_style);
+                continue;
+            }
             (None, None, _) => continue,
         };
         found.token = Token::SingleQuotedString(shown);
     }
-    Ok(render(&tokens))
+    tokens
 }
 
 /// The `s3.*` key whose value comes after `tokens`.

@@ -1,6 +1,7 @@
 //! The built-in tables. Each is one [`Definition`] in [`TABLES`]: a name, columns, and a function
 //! that gives its rows.
 
+mod activity;
 mod information_schema;
 mod options;
 mod provider;
@@ -20,12 +21,17 @@ use crate::{Error, Result};
 const SYSTEM: &str = "system";
 const INFORMATION_SCHEMA: &str = "information_schema";
 
-static TABLES: [&Definition; 5] = [
+static TABLES: [&Definition; 10] = [
     &information_schema::COLUMNS,
     &information_schema::SCHEMATA,
     &information_schema::TABLES,
     &information_schema::VIEWS,
+    &activity::ATTEMPTS,
+    &activity::CACHES,
     &options::OPTIONS,
+    &activity::QUERIES,
+    &activity::RESOURCES,
+    &activity::THREADS,
 ];
 
 struct Definition {
@@ -68,6 +74,11 @@ fn tables_in(database: &str) -> impl Iterator<Item = &'static Definition> {
 /// Whether `name` lies in a built-in database, whether or not there is such a table.
 pub(crate) fn is_reserved(name: &Name) -> bool {
     database_of(name).is_some()
+}
+
+/// Whether `name` lies in `system`, whose tables are read from memory.
+pub(crate) fn is_system(name: &Name) -> bool {
+    database_of(name).is_some_and(|(database, _)| database == SYSTEM)
 }
 
 /// `None` unless `name` is a built-in database.

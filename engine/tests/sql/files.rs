@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, TimestampMicrosecondArray};
+use arrow::array::{
+    ArrayRef, Float64Array, Int64Array, ListArray, RecordBatch, TimestampMicrosecondArray,
+};
+
+use arrow::datatypes::Float64Type;
 
 use crate::harness::Lake;
 
@@ -242,6 +246,7 @@ async fn a_plain_limit_binds_only_the_first_files() {
     std::fs::write(lake.path("t/z.parquet"), "not parquet").unwrap();
     lake.expect("from '{dir}/t' limit 2 offset 2", &["2", "3"])
         .await;
+    lake.expect("from '{dir}/t' limit 0", &[]).await;
     lake.refused("from '{dir}/t' limit 7", &["z.parquet"]).await;
     lake.refused("from '{dir}/t' order by x limit 1", &["z.parquet"])
         .await;
@@ -283,6 +288,26 @@ async fn every_nan_is_one_value_above_all_numbers() {
     lake.expect(
         "select count(distinct x) from '{dir}/t.parquet' where x <> 0",
         &["2"],
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn a_nan_inside_a_list_is_that_value_too() {
+    let lake = Lake::new();
+    lake.write(
+        "t.parquet",
+        &column(
+            "l",
+            ListArray::from_iter_primitive::<Float64Type, _, _>([Some([
+                Some(1.0),
+                Some(-f64::NAN),
+            ])]),
+        ),
+    );
+    lake.expect(
+        "select l[1] > 5, l[2] > 5 from '{dir}/t.parquet'",
+        &["false|true"],
     )
     .await;
 }

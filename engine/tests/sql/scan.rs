@@ -287,3 +287,20 @@ async fn a_row_group_larger_than_memory_is_read_from_disk_a_page_at_a_time() {
         ErrorKind::FileChanged
     );
 }
+
+#[tokio::test]
+async fn a_page_whose_checksum_is_wrong_is_an_error() {
+    let lake = Lake::new();
+    let mut bytes = include_bytes!("../../../fixtures/checksummed.parquet").to_vec();
+    std::fs::write(lake.path("t.parquet"), &bytes).unwrap();
+    lake.expect("from '{dir}/t.parquet'", &["intact"]).await;
+
+    let value = bytes
+        .windows(6)
+        .position(|bytes| bytes == b"intact")
+        .unwrap();
+    bytes[value] = b'I';
+    std::fs::write(lake.path("t.parquet"), &bytes).unwrap();
+    lake.refused("from '{dir}/t.parquet'", &["t.parquet", "checksum"])
+        .await;
+}

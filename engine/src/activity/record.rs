@@ -1,0 +1,171 @@
+//! One running statement, as others may see and end it.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::Instant;
+use trawl_resources::{Admitted, Forecaster, Outcome, Query, QueryHandle, QueryId, Share};
+use trawl_scanner::IoStats;
+
+use super::{Activity, Lane, Summary};
+use crate::statement::text::shortened;
+use crate::{ErrorKind, Result, User};
+
+pub(crate) struct Record {
+    pub id: QueryId,
+    pub memory: Share,
+    pub stats: Arc<IoStats>,
+    /// The latest attempt's.
+    pub forecaster: watch::Sender<Option<Forecaster>>,
+    pub(super) user: User,
+    activity: Arc<Activity>,
+    handle: QueryHandle,
+    sql: Arc<str>,
+    started: DateTime<Utc>,
+    began: Instant,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    is_queued: bool,
+    is_retired: bool,
+    queued: Duration,
+    turn: Option<Admitted>,
+    attempt: u32,
+    rows: u64,
+    /// Since when the query has been waiting for its client.
+    idle_since: Option<Instant>,
+}
+
+impl Record {
+    /// It is listed until [`end`](Self::end) is called.
+    pub fn begin(
+        activity: &Arc<Activity>,
+        query: &Query,
+        user: User,
+        sql: Arc<str>,
+        memory: Share,
+    ) -> Arc<Self> {
+        let record = Arc::new(Self {
+            id: query.id(),
+            memory,
+            stats: Arc::default(),
+            forecaster: watch::Sender::new(None),
+            user,
+            activity: activity.clone(),
+            handle: query.handle(),
+            sql,
+            started: Utc::now(),
+            began: Instant::now(),
+            state: Mutex::default(),
+        });
+        activity.add(record.clone());
+        record
+    }
+
+    /// Waits for a turn, which the query keeps until it ends, whatever becomes of its rows.
+    pub async fn admit(&self, lane: Lane) -> Result<()> {
+        self.state.lock().is_queued = true;
+        let turn = tokio::select! {
+            biased;
+            outcome = self.handle.ended() => return outcome.into_result(),
+            turn = self.activity.admit(lane) => turn?,
+        };
+        let mut state = self.state.lock();
+        (state.is_queued, state.queued) = (false, self.began.elapsed());
+        state.turn = (!state.is_retired).then_some(turn);
+        Ok(())
+    }
+
+    pub fn begin_attempt(&self, attempt: u32, forecaster: Forecaster) {
+        self.state.lock().attempt = attempt;
+        self.forecaster.send_replace(Some(forecaster));
+    }
+
+    /// The client has been given `rows` more, and it is for the client to ask again.
+    pub fn deliver(&self, rows: usize) {
+        let mut state = self.state.lock();
+        state.rows += rows as u64;
+        state.idle_since = Some(Instant::now());
+    }
+
+    pub fn resume(&self) {
+        self.state.lock().idle_since = None;
+    }
+
+    pub fn idle_since(&self) -> Option<Instant> {
+        self.state.lock().idle_since
+    }
+
+    /// How every statement ends, whoever ends it. The first outcome stands.
+    pub fn end(&self, outcome: Outcome) {
+        let mut state = self.state.lock();
+        let is_first = !std::mem::replace(&mut state.is_retired, true);
+        let turn = state.turn.take();
+        drop(state);
+        // A scan that has been closed counts as done.
+        let progress = self.progress();
+        self.handle.end(outcome);
+        drop(turn);
+        if is_first {
+            let mut summary = self.summary();
+            summary.memory_bytes = 0;
+            summary.progress = if summary.error.is_some() {
+                progress
+            } else {
+                Some(1.0)
+            };
+            self.activity.retire(summary);
+        }
+    }
+
+    fn progress(&self) -> Option<f64> {
+        self.forecaster.borrow().as_ref()?.fraction_done()
+    }
+
+    pub(super) fn summary(&self) -> Summary {
+        let (outcome, progress, elapsed) =
+            (self.handle.outcome(), self.progress(), self.began.elapsed());
+        let (memory_bytes, peak_memory_bytes) =
+            (self.memory.reserved_bytes(), self.memory.peak_bytes());
+        let state = self.state.lock();
+        Summary {
+            id: self.id,
+            user: self.user.clone(),
+            state: match &outcome {
+                None if state.is_queued => "queued",
+                None => "running",
+                Some(Outcome::Finished) => "finished",
+                Some(Outcome::Failed(error)) => match error.kind() {
+                    ErrorKind::Cancelled => "cancelled",
+                    ErrorKind::TimedOut => "timed_out",
+                    ErrorKind::Overloaded => "refused",
+                    _ => "failed",
+                },
+            },
+            sql: self.sql.clone(),
+            started: self.started,
+            elapsed,
+            queued: if state.is_queued {
+                elapsed
+            } else {
+                state.queued
+            },
+            attempt: state.attempt,
+            progress,
+            rows: state.rows,
+            bytes_fetched: self.stats.bytes_fetched.load(Relaxed),
+            requests: self.stats.requests.load(Relaxed),
+            memory_bytes,
+            peak_memory_bytes,
+            error: outcome
+                .and_then(|outcome| outcome.into_result().err())
+                .map(|error| shortened(error.to_string())),
+        }
+    }
+}
