@@ -28,6 +28,9 @@ pub mod storage;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
 
+#[cfg(test)]
+mod tests;
+
 pub use bind::{Bound, Planner};
 pub use cache::CacheFigures;
 pub use descriptor::{ProjectedField, Projection, ScanDescriptor, Split};

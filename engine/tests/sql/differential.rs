@@ -37,6 +37,9 @@ const WORDS: [&str; 8] = [
     "données/login",
 ];
 
+/// Fails on some files, and must then fail with shortcuts too.
+const OVERFLOWING: &str = "min(big * small)";
+
 /// Values of one column: now and then NULL, all NULL, or constant, in runs or not.
 fn values<T: Clone>(
     random: &mut StdRng,
@@ -294,7 +297,7 @@ fn query(random: &mut StdRng, files: &str) -> String {
     .choose(random)
     .unwrap();
     let limit = [1, 7, 300].choose(random).unwrap();
-    match random.random_range(0..7) {
+    match random.random_range(0..8) {
         0 => format!("select id, big, f, word, txt, money, s from {files} where {filter}"),
         1 => format!(
             "select count(*), sum(big), min(g), max(txt), sum(money * (1 - small)) from {files} where {filter}"
@@ -304,6 +307,9 @@ fn query(random: &mut StdRng, files: &str) -> String {
              from {files} where {filter} group by {keys} order by {keys}"
         ),
         4 => format!("select * from {files} where {filter} order by {order}, id limit {limit}"),
+        6 => format!(
+            "select word, max(money * money * money - money), {OVERFLOWING} from {files} where {filter} group by 1 order by 1"
+        ),
         5 => format!("select id, txt from {files} where {filter} limit {limit} offset 5"),
         _ => format!(
             "select count(*), sum(b.id) from (select id * 3 k from {files} where {filter}) a join {files} b on a.k = b.id"
@@ -338,7 +344,16 @@ async fn shortcuts_and_caches_change_no_answer() {
                     .session
                     .set("scan.shortcuts", shortcuts)
                     .unwrap();
-                lines(&bucket.lake.batch(&sql).await)
+                match bucket.lake.try_batch(&sql).await {
+                    Ok(batch) => lines(&batch),
+                    Err(error)
+                        if sql.contains(OVERFLOWING)
+                            && error.to_string().to_lowercase().contains("overflow") =>
+                    {
+                        vec!["overflow".to_owned()]
+                    }
+                    Err(error) => panic!("seed {seed}: {error} from {sql}"),
+                }
             };
             let expected = answer("false").await;
             for run in 0..2 {

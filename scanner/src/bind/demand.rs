@@ -81,7 +81,7 @@ impl Outline {
             rows: scans
                 .iter()
                 .try_fold(0, |most, scan| Some(scan.fetch?.max(most)))
-                .filter(|_| self.is_plain && !scans.is_empty()),
+                .filter(|_| self.is_plain),
         }
     }
 }

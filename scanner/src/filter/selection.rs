@@ -8,6 +8,8 @@ use arrow::buffer::BooleanBuffer;
 
 /// Decoding through a gap shorter than this is cheaper than skipping it.
 const MIN_SKIP_ROWS: usize = 256;
+/// Few writers make pages shorter than this.
+const SMALL_PAGE_ROWS: usize = 2048;
 
 #[derive(Clone)]
 pub(crate) struct Selection {
@@ -102,10 +104,11 @@ impl Selection {
         self.spans.get_or_init(|| self.find_spans())
     }
 
-    /// Whether its spans cover most rows.
+    /// Whether it is likely to have rows in most pages.
     pub fn is_dense(&self) -> bool {
+        let cost = |span: &Range<usize>| span.len() + SMALL_PAGE_ROWS;
         self.count > self.rows / 2
-            || self.spans().iter().map(Range::len).sum::<usize>() > self.rows / 2
+            || self.spans().iter().map(cost).sum::<usize>() > self.rows / 2 + SMALL_PAGE_ROWS
     }
 
     pub fn rows(&self) -> impl Iterator<Item = usize> {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray};
+use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray, make_array};
 use arrow::compute::cast;
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Float32Type, Float64Type};
 use parquet::arrow::FieldLevels;
@@ -147,31 +147,48 @@ impl LibraryDecoder {
         for _ in 0..self.depth {
             array = struct_child(array.as_struct(), 0)?;
         }
-        Ok(match array.data_type() {
-            DataType::Float16 => {
-                one_nan::<Float32Type>(cast(&array, &DataType::Float32)?, f32::NAN)
-            }
-            DataType::Float32 => one_nan::<Float32Type>(array, f32::NAN),
-            DataType::Float64 => one_nan::<Float64Type>(array, f64::NAN),
-            _ => array,
-        })
+        if *array.data_type() == DataType::Float16 {
+            array = cast(&array, &DataType::Float32)?;
+        }
+        Ok(one_nan(&array)?.unwrap_or(array))
     }
 }
 
 /// Arrow orders floats by their bits, so a NaN with the sign set, as x86 makes them, would sort below
-/// every number and differ from other NaNs. In SQL there is one NaN, above them all.
-fn one_nan<T: ArrowPrimitiveType>(array: ArrayRef, nan: T::Native) -> ArrayRef {
-    let floats: &PrimitiveArray<T> = array.as_primitive();
-    let is_nan = |value: T::Native| value.partial_cmp(&value).is_none();
-    if floats
-        .values()
-        .iter()
-        .fold(false, |any, value| any | is_nan(*value))
-    {
-        Arc::new(floats.unary::<_, T>(|value| if is_nan(value) { nan } else { value }))
-    } else {
-        array
+/// every number and differ from other NaNs. In SQL there is one NaN, above them all. `None` if
+/// `array` holds no NaN.
+fn one_nan(array: &ArrayRef) -> Result<Option<ArrayRef>> {
+    fn replaced<T: ArrowPrimitiveType>(
+        floats: &PrimitiveArray<T>,
+        nan: T::Native,
+    ) -> Option<ArrayRef> {
+        let is_nan = |value: T::Native| value.partial_cmp(&value).is_none();
+        let has_nan = floats
+            .values()
+            .iter()
+            .fold(false, |any, value| any | is_nan(*value));
+        has_nan.then(|| {
+            Arc::new(floats.unary::<_, T>(|value| if is_nan(value) { nan } else { value })) as _
+        })
     }
+    Ok(match array.data_type() {
+        DataType::Float32 => replaced::<Float32Type>(array.as_primitive(), f32::NAN),
+        DataType::Float64 => replaced::<Float64Type>(array.as_primitive(), f64::NAN),
+        nested if nested.is_nested() => {
+            let (data, mut has_nan) = (array.to_data(), false);
+            let mut children = data.child_data().to_vec();
+            for child in &mut children {
+                if let Some(replaced) = one_nan(&make_array(child.clone()))? {
+                    (*child, has_nan) = (replaced.into_data(), true);
+                }
+            }
+            has_nan
+                .then(|| data.into_builder().child_data(children).build())
+                .transpose()?
+                .map(make_array)
+        }
+        _ => None,
+    })
 }
 
 struct PageSource<'a> {

@@ -339,3 +339,62 @@ pub(super) fn chunk_range(chunk: &ColumnChunkMetaData) -> Range<u64> {
     let (start, length) = chunk.byte_range();
     start..start + length
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use trawl_resources::{Budget, QueryId};
+
+    use super::*;
+    use crate::storage::{Access, Grant, Storage};
+    use crate::testing::S3Server;
+
+    #[tokio::test]
+    async fn no_more_footers_are_parsed_at_once_than_the_option_allows() {
+        let (s3, budget, stats) = (
+            S3Server::start(),
+            Budget::new(1 << 30),
+            Arc::<IoStats>::default(),
+        );
+        s3.put("a.parquet", crate::tests::one_row());
+        let access = Access {
+            query: QueryId::random(),
+            grant: Grant::everything(),
+            store: s3.options(),
+            use_caches: true,
+            stats: stats.clone(),
+        };
+        let reader = Storage::new(&budget, 1 << 20).reader(access);
+        let file = reader
+            .listing("s3://bucket/a.parquet")
+            .await
+            .unwrap()
+            .first()
+            .await
+            .unwrap()
+            .unwrap();
+        // With its bytes cached, a load waits for nothing but a parser.
+        reader
+            .read(&file, std::slice::from_ref(&(0..file.size())))
+            .await
+            .unwrap();
+        for (parallelism, is_parsed) in [(1, false), (2, true)] {
+            let caches = Arc::new(Caches::new(&budget, 0));
+            let loader = FooterLoader::new(
+                caches,
+                reader.clone(),
+                budget.share(1 << 30),
+                stats.clone(),
+                parallelism,
+            );
+            let _busy = loader.parsers.acquire().await;
+            assert_eq!(
+                loader
+                    .load(file.clone())
+                    .now_or_never()
+                    .map(|open| open.unwrap().rows()),
+                is_parsed.then_some(1)
+            );
+        }
+    }
+}

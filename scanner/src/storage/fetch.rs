@@ -17,7 +17,7 @@ use super::byte_cache::{ByteCache, cut};
 use super::file::{Version, changed};
 use super::network::{Caller, Network};
 use super::prefault::prefault;
-use super::ranges::{LIMITS, merge_ranges, split_span};
+use super::ranges::{LIMITS, download_limits, merge_ranges, split_span};
 use super::retry::Failure;
 use super::web::Link;
 use super::{CacheKey, Purpose};
@@ -206,7 +206,8 @@ impl Remote {
     /// The parts of a large span arrive side by side in one buffer, so joining them copies nothing.
     async fn download(self: Arc<Self>, span: Range<u64>) -> Result<Bytes> {
         let mut rest = BytesMut::from(Bytes::from(allocate(span.end - span.start)?));
-        let parts = split_span(span, LIMITS).map(|part| {
+        let limits = download_limits(self.size, Arc::strong_count(&self.network.parts) - 1);
+        let parts = split_span(span, limits).map(|part| {
             let after = rest.split_off((part.end - part.start) as usize);
             self.download_part(part, std::mem::replace(&mut rest, after))
         });
@@ -218,6 +219,7 @@ impl Remote {
     }
 
     async fn download_part(&self, part: Range<u64>, mut buffer: BytesMut) -> Result<BytesMut> {
+        let _counted = self.network.parts.clone();
         let mut backoff = self.network.backoff();
         loop {
             let had = buffer.len();

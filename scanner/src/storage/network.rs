@@ -32,6 +32,8 @@ pub(super) struct Caller {
 pub(super) struct Network {
     pub tuning: Tuning,
     slots: Slots,
+    /// Each part of a download holds a clone, so this counts them.
+    pub parts: Arc<()>,
     runtime: OnceLock<Result<Runtime>>,
     /// Kept apart because loading root certificates takes longer than a request.
     plain_client: OnceLock<Result<reqwest::Client>>,
@@ -46,6 +48,7 @@ impl Network {
         Self {
             tuning,
             slots: Slots::new(tuning.most_requests),
+            parts: Arc::default(),
             runtime: OnceLock::new(),
             plain_client: OnceLock::new(),
             tls_client: OnceLock::new(),

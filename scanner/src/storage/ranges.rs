@@ -11,6 +11,20 @@ pub(super) const LIMITS: MergeLimits = MergeLimits {
     request_bytes: 2 << 20,
 };
 
+/// While few downloads are under way, what a query waits for is its slowest connection, so parts
+/// are smaller. A small file is one request all the same.
+pub(super) fn download_limits(file_bytes: u64, parts_under_way: usize) -> MergeLimits {
+    let is_idle = parts_under_way < 48 && file_bytes > 4 * LIMITS.request_bytes;
+    MergeLimits {
+        request_bytes: if is_idle {
+            384 << 10
+        } else {
+            LIMITS.request_bytes
+        },
+        ..LIMITS
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct MergeLimits {
     /// The widest gap that is fetched.
@@ -81,6 +95,16 @@ mod tests {
         assert_eq!(
             merge_ranges(&[0..60, 60..120, 120..160], SMALL),
             [0..60, 60..160]
+        );
+    }
+
+    #[test]
+    fn parts_are_small_only_in_a_large_file_while_little_else_is_under_way() {
+        let parts =
+            |file_bytes, busy| split_span(0..1 << 20, download_limits(file_bytes, busy)).count();
+        assert_eq!(
+            [parts(9 << 20, 0), parts(9 << 20, 48), parts(8 << 20, 0)],
+            [3, 1, 1]
         );
     }
 

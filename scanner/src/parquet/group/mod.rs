@@ -95,12 +95,12 @@ impl GroupScan {
         };
         if self.is_filtered || tested.is_empty() || self.stored_bytes(&all) <= together_bytes {
             self.fetch(&all).await?;
-        } else {
+        } else if self.is_remote() {
             self.fetch(&tested).await?;
-            if self.is_remote() {
-                self.filter().await?;
-                self.fetch(outputs).await?;
-            }
+            self.filter().await?;
+            self.fetch(outputs).await?;
+        } else if let Some(first) = self.cheapest_first(&conditions).first() {
+            self.fetch(&first.inputs).await?;
         }
         Ok(self)
     }

@@ -138,7 +138,7 @@ impl GroupScan {
     }
 
     /// By cost for each row removed. Conditions that may fail stay last, in the order written.
-    fn cheapest_first(&self, conditions: &Conditions) -> Vec<Arc<Conjunct>> {
+    pub(super) fn cheapest_first(&self, conditions: &Conditions) -> Vec<Arc<Conjunct>> {
         let rank = |conjunct: &Conjunct| {
             let cost =
                 |input: &usize| match (self.split().inputs[*input].stored(), &self.whole[*input]) {

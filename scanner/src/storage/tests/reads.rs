@@ -66,7 +66,7 @@ impl Scene {
 
 #[tokio::test]
 async fn near_ranges_share_a_request_and_large_ones_are_split() {
-    let scene = Scene::new(storage(), 9 * MB).await;
+    let scene = Scene::new(storage(), 8 * MB).await;
     let wanted = [
         (500, 900),
         (7, 7),
