@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -152,4 +153,9 @@ impl Activity {
 pub(crate) fn cancelled(reason: &str) -> Outcome {
     let message = format!("the query was cancelled: {reason}");
     Outcome::Failed(Error::new(ErrorKind::Cancelled, message))
+}
+
+pub(crate) fn timed_out(timeout: Duration) -> Error {
+    let message = format!("the query timed out after {timeout:?} (query.timeout)");
+    Error::new(ErrorKind::TimedOut, message)
 }

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use trawl_resources::{Admitted, Forecaster, Outcome, Query, QueryHandle, QueryId, Share};
 use trawl_scanner::IoStats;
 
-use super::{Activity, Lane, Summary};
+use super::{Activity, Lane, Summary, timed_out};
 use crate::statement::text::shortened;
 use crate::{ErrorKind, Result, User};
 
@@ -26,7 +26,8 @@ pub(crate) struct Record {
     handle: QueryHandle,
     sql: Arc<str>,
     started: DateTime<Utc>,
-    began: Instant,
+    pub began: Instant,
+    pub timeout: Option<Duration>,
     state: Mutex<State>,
 }
 
@@ -50,6 +51,7 @@ impl Record {
         user: User,
         sql: Arc<str>,
         memory: Share,
+        timeout: Option<Duration>,
     ) -> Arc<Self> {
         let record = Arc::new(Self {
             id: query.id(),
@@ -62,6 +64,7 @@ impl Record {
             sql,
             started: Utc::now(),
             began: Instant::now(),
+            timeout,
             state: Mutex::default(),
         });
         activity.add(record.clone());
@@ -100,6 +103,17 @@ impl Record {
 
     pub fn idle_since(&self) -> Option<Instant> {
         self.state.lock().idle_since
+    }
+
+    /// For work that cannot give its thread back: fails if the query has failed, or its time is up.
+    pub fn check(&self) -> Result<()> {
+        if let Some(timeout) = self
+            .timeout
+            .filter(|timeout| self.began.elapsed() >= *timeout)
+        {
+            self.end(Outcome::Failed(timed_out(timeout)));
+        }
+        self.handle.outcome().map_or(Ok(()), Outcome::into_result)
     }
 
     /// How every statement ends, whoever ends it. The first outcome stands.

@@ -19,6 +19,7 @@ use trawl_resources::{Attempt, Forecaster, Outcome, Registry};
 use trawl_scanner::{Bound, File, ScanContext, ScanMeter};
 
 use super::execution::{Batches, Execution};
+use super::interrupt::interruptible;
 use super::memory::SharePool;
 use super::{report, spill};
 use crate::activity::Lane;
@@ -99,11 +100,11 @@ impl Job {
             Output::Columns => ready(report::columns(plan.schema().as_arrow())),
             Output::Plan => ready(report::plan(self.physical(&plan).await?.as_ref())),
             Output::Rows => {
-                let plan = self.physical(&plan).await?;
+                let plan = self.runnable(&plan).await?;
                 (plan.schema(), self.execute(plan)?)
             }
             Output::PlanWithMetrics => {
-                let plan = self.physical(&plan).await?;
+                let plan = self.runnable(&plan).await?;
                 let batches = self.execute(plan.clone())?;
                 let record = self.context.record.clone();
                 let analysis = stream::once(async move {
@@ -134,6 +135,10 @@ impl Job {
             .create_physical_plan(plan, self.context.planner.state())
             .await
             .map_err(from_datafusion)
+    }
+
+    async fn runnable(&self, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
+        interruptible(self.physical(plan).await?, &self.context.record).map_err(from_datafusion)
     }
 
     fn execute(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Batches> {

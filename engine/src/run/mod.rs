@@ -1,6 +1,7 @@
 //! A query's life: one deadline, one or more attempts, and one way to end.
 
 mod execution;
+mod interrupt;
 mod job;
 mod memory;
 pub(crate) mod report;
@@ -89,12 +90,15 @@ impl Life {
                 .memory_bytes()
                 .map_or(all_bytes, |bytes| bytes.min(all_bytes)),
         );
-        let record = Record::begin(&shared.activity, &query, user.clone(), sql, memory);
-        let timer = watch::spawn(
-            &record,
-            deadline.zip(settings.timeout()),
-            settings.idle_timeout(),
+        let record = Record::begin(
+            &shared.activity,
+            &query,
+            user.clone(),
+            sql,
+            memory,
+            settings.timeout(),
         );
+        let timer = watch::spawn(&record, settings.idle_timeout());
         Self {
             query,
             record,

@@ -8,15 +8,14 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until};
 use trawl_resources::Outcome;
 
-use crate::activity::{Record, cancelled};
-use crate::{Error, ErrorKind};
+use crate::Error;
+use crate::activity::{Record, cancelled, timed_out};
 
-/// `timeout` is the deadline with the setting that gave it. With nothing to watch there is no task.
-pub(super) fn spawn(
-    record: &Arc<Record>,
-    timeout: Option<(Instant, Duration)>,
-    idle: Option<Duration>,
-) -> Option<JoinHandle<()>> {
+/// With nothing to watch there is no task.
+pub(super) fn spawn(record: &Arc<Record>, idle: Option<Duration>) -> Option<JoinHandle<()>> {
+    let timeout = record
+        .timeout
+        .map(|timeout| (record.began + timeout, timeout));
     if timeout.is_none() && idle.is_none() {
         return None;
     }
@@ -29,11 +28,6 @@ pub(super) fn spawn(
         };
         record.end(outcome);
     }))
-}
-
-pub(super) fn timed_out(timeout: Duration) -> Error {
-    let message = format!("the query timed out after {timeout:?} (query.timeout)");
-    Error::new(ErrorKind::TimedOut, message)
 }
 
 async fn out_of_time(record: &Record, (deadline, timeout): (Instant, Duration)) -> Error {

@@ -9,6 +9,8 @@ mod integers;
 mod life;
 mod memory;
 mod names;
+mod parameters;
 mod s3;
 mod scan;
+mod sharing;
 mod statements;

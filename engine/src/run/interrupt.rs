@@ -1,0 +1,207 @@
+//! Makes long computations stoppable. DataFusion gives a thread back only at a plan's leaves, and
+//! a join can work for hours between two of their batches.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Schema};
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::ColumnarValue;
+use datafusion::physical_plan::joins::utils::JoinFilter;
+use datafusion::physical_plan::joins::{
+    HashJoinExec, NestedLoopJoinExec, NestedLoopJoinExecBuilder,
+};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties,
+};
+use futures::{StreamExt, stream};
+use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::task::{block_in_place, yield_now};
+
+use crate::activity::Record;
+use crate::error::external;
+
+/// How long an operator computes before it lets other tasks have the thread.
+const SLICE: Duration = Duration::from_millis(2);
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// For a plan that is fully optimized.
+pub(super) fn interruptible(plan: Plan, record: &Arc<Record>) -> Result<Plan> {
+    let rewritten = plan.transform_up(|plan| {
+        if !outputs_unprompted(plan.as_ref()) {
+            return Ok(Transformed::no(plan));
+        }
+        Ok(Transformed::yes(
+            Arc::new(YieldExec(with_checked_filter(plan, record)?)) as Plan,
+        ))
+    });
+    Ok(rewritten?.data)
+}
+
+/// Whether it can give any number of batches without taking one.
+fn outputs_unprompted(plan: &dyn ExecutionPlan) -> bool {
+    let name = plan.name();
+    name.ends_with("JoinExec")
+        || matches!(
+            name,
+            "LazyMemoryExec" | "RecursiveQueryExec" | "SortExec" | "UnnestExec"
+        )
+}
+
+/// A join whose filter rejects every pair gives no batch, so only the filter can stop it.
+fn with_checked_filter(plan: Plan, record: &Arc<Record>) -> Result<Plan> {
+    let checked = |filter: &JoinFilter| {
+        let expression = Checked {
+            filter: filter.expression().clone(),
+            record: record.clone(),
+        };
+        JoinFilter::new(
+            Arc::new(expression),
+            filter.column_indices().to_vec(),
+            filter.schema().clone(),
+        )
+    };
+    if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
+        let builder = NestedLoopJoinExecBuilder::from(join).with_filter(join.filter().map(checked));
+        return Ok(Arc::new(builder.build()?));
+    }
+    match plan.downcast_ref::<HashJoinExec>() {
+        Some(join) if let Some(filter) = join.filter() => join
+            .builder()
+            .with_filter(Some(checked(filter)))
+            .build_exec(),
+        _ => Ok(plan),
+    }
+}
+
+/// Passes batches on, and gives the thread back after each [`SLICE`].
+#[derive(Debug)]
+struct YieldExec(Plan);
+
+impl DisplayAs for YieldExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl ExecutionPlan for YieldExec {
+    fn name(&self) -> &str {
+        "YieldExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.0.properties()
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        vec![&self.0]
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
+        Ok(Arc::new(Self(children.remove(0))))
+    }
+
+    fn execute(
+        &self,
+        partition: usize,
+        task: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        let mut input = self.0.execute(partition, task)?;
+        // One poll of a nested loop can last for minutes. The runtime must go on meanwhile, or
+        // nothing would be left to time the query out or to kill it.
+        let leaves_runtime = self.0.is::<NestedLoopJoinExec>()
+            && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
+        let input = stream::poll_fn(move |context| match leaves_runtime {
+            true => block_in_place(|| input.poll_next_unpin(context)),
+            false => input.poll_next_unpin(context),
+        });
+        let batches = stream::unfold((input, Instant::now()), async |(mut input, mut began)| {
+            if began.elapsed() > SLICE {
+                yield_now().await;
+                began = Instant::now();
+            }
+            Some((input.next().await?, (input, began)))
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(
+            self.schema(),
+            batches.fuse(),
+        )))
+    }
+}
+
+/// A filter that fails once its query has ended.
+struct Checked {
+    filter: Arc<dyn PhysicalExpr>,
+    record: Arc<Record>,
+}
+
+impl PhysicalExpr for Checked {
+    fn data_type(&self, schema: &Schema) -> Result<DataType> {
+        self.filter.data_type(schema)
+    }
+
+    fn nullable(&self, schema: &Schema) -> Result<bool> {
+        self.filter.nullable(schema)
+    }
+
+    fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
+        self.record.check().map_err(external)?;
+        self.filter.evaluate(batch)
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn PhysicalExpr>> {
+        vec![&self.filter]
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        mut children: Vec<Arc<dyn PhysicalExpr>>,
+    ) -> Result<Arc<dyn PhysicalExpr>> {
+        let (filter, record) = (children.remove(0), self.record.clone());
+        Ok(Arc::new(Self { filter, record }))
+    }
+
+    fn fmt_sql(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.filter.fmt_sql(f)
+    }
+}
+
+impl fmt::Display for Checked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.filter, f)
+    }
+}
+
+impl fmt::Debug for Checked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.filter, f)
+    }
+}
+
+impl PartialEq for Checked {
+    fn eq(&self, other: &Self) -> bool {
+        self.filter.eq(&other.filter)
+    }
+}
+
+impl Eq for Checked {}
+
+impl Hash for Checked {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.filter.hash(state);
+    }
+}
