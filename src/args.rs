@@ -2,10 +2,11 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::error::{ContextKind, ContextValue};
 use clap::{Parser, Subcommand};
-use trawl_engine::{ByteSize, Config, Engine, Session};
+use trawl_engine::{ByteSize, Config, Session};
 use trawl_options::{HIDDEN, redact_url};
 
 use crate::failure::{Failure, Result};
@@ -26,7 +27,7 @@ pub struct Args {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Answer Arrow Flight SQL clients that have the bearer token, $TRAWL_TOKEN
+    /// Answer Arrow Flight SQL clients that have $TRAWL_TOKEN, or a user and password
     Serve(ServeArgs),
 }
 
@@ -43,6 +44,17 @@ pub struct ScriptArgs {
     /// Write the last result to a file; a known extension (also .parquet, .arrow) wins over --format
     #[arg(short, long, env = "TRAWL_OUTPUT", value_name = "FILE")]
     pub output: Option<PathBuf>,
+    /// Run on a server, grpc://HOST:PORT or grpc+tls://HOST:PORT, as $TRAWL_USER with $TRAWL_PASSWORD or with $TRAWL_TOKEN
+    #[arg(
+        long,
+        env = "TRAWL_CONNECT",
+        value_name = "URL",
+        hide_env_values = true
+    )]
+    pub connect: Option<String>,
+    /// Trust the certificates in this PEM file [default: the system's]
+    #[arg(long, env = "TRAWL_TLS_CA", value_name = "FILE")]
+    pub tls_ca: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -62,6 +74,41 @@ pub struct ServeArgs {
     /// Listen off loopback, though tokens and rows travel unencrypted
     #[arg(long, env = "TRAWL_INSECURE", value_parser = clap::builder::BoolishValueParser::new())]
     pub insecure: bool,
+    /// Serve TLS with this PEM certificate chain
+    #[arg(
+        long,
+        env = "TRAWL_TLS_CERT",
+        value_name = "FILE",
+        requires = "tls_key"
+    )]
+    pub tls_cert: Option<PathBuf>,
+    /// The certificate's PEM private key
+    #[arg(
+        long,
+        env = "TRAWL_TLS_KEY",
+        value_name = "FILE",
+        requires = "tls_cert",
+        hide_env_values = true
+    )]
+    pub tls_key: Option<PathBuf>,
+    /// Serve /healthz and /metrics here, over plain HTTP
+    #[arg(long, env = "TRAWL_HTTP_LISTEN", value_name = "ADDR")]
+    pub http_listen: Option<String>,
+    /// How many queries may run at once [default: by the number of cores]
+    #[arg(long, env = "TRAWL_RUNNING_QUERIES", value_name = "N")]
+    pub running_queries: Option<std::num::NonZeroUsize>,
+    /// How many more may wait; the rest are refused [default: by the number of cores]
+    #[arg(long, env = "TRAWL_QUEUED_QUERIES", value_name = "N")]
+    pub queued_queries: Option<usize>,
+    /// How long queries may go on after SIGTERM
+    #[arg(
+        long,
+        env = "TRAWL_DRAIN_TIMEOUT",
+        value_name = "TIME",
+        default_value = "25s"
+    )]
+    #[arg(value_parser = humantime::parse_duration)]
+    pub drain_timeout: Duration,
 }
 
 #[derive(clap::Args)]
@@ -122,22 +169,25 @@ fn shield_comment(argument: OsString) -> OsString {
 }
 
 impl EngineArgs {
-    pub fn engine(&self) -> Result<Engine> {
-        let (memory_limit, cache_size) = (self.memory_limit, self.cache_size);
-        Engine::new(Config {
-            memory_limit,
-            cache_size,
-            home: None,
-        })
-        .map_err(Failure::usage)
+    pub fn config(&self) -> Config {
+        Config {
+            memory_limit: self.memory_limit,
+            cache_size: self.cache_size,
+            ..Config::default()
+        }
+    }
+
+    /// The key and value of every `--set`.
+    pub fn settings(&self) -> Result<Vec<(&str, &str)>> {
+        let pairs = self.set.iter().map(|setting| setting.split_once('='));
+        pairs
+            .collect::<Option<_>>()
+            .ok_or_else(|| Failure::usage("--set takes KEY=VALUE"))
     }
 
     /// Applies every `--set` to `session`.
     pub fn configure(&self, session: Session) -> Result<Session> {
-        for setting in &self.set {
-            let (key, value) = setting
-                .split_once('=')
-                .ok_or_else(|| Failure::usage("--set takes KEY=VALUE"))?;
+        for (key, value) in self.settings()? {
             session
                 .set(key, value)
                 .map_err(|error| Failure::usage(error.context("--set")))?;

@@ -4,18 +4,33 @@ use std::backtrace::{Backtrace, BacktraceStatus};
 use std::io::Write;
 use std::panic::PanicHookInfo;
 
-use tracing_subscriber::filter::{EnvFilter, LevelFilter, Targets};
+use tracing_subscriber::filter::{EnvFilter, LevelFilter, Targets, filter_fn};
 use tracing_subscriber::prelude::*;
 
-pub fn start() {
+/// Its events are each one line of JSON already.
+const QUERIES: &str = "trawl::query";
+
+/// A server logs its queries unless told otherwise.
+pub fn start(is_server: bool) {
     std::panic::set_hook(Box::new(report_panic));
-    let default = "trawl_server=warn";
+    let default = if is_server {
+        "trawl::query=info"
+    } else {
+        "off"
+    };
     let wanted = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default));
     let lines = tracing_subscriber::fmt::layer()
         .with_ansi(false)
         .with_writer(std::io::stderr);
+    let queries = tracing_subscriber::fmt::layer()
+        .with_ansi(false)
+        .without_time()
+        .with_level(false)
+        .with_target(false)
+        .with_writer(std::io::stderr);
     tracing_subscriber::registry()
-        .with(lines)
+        .with(lines.with_filter(filter_fn(|event| event.target() != QUERIES)))
+        .with(queries.with_filter(filter_fn(|event| event.target() == QUERIES)))
         .with(wanted)
         .with(ceiling())
         .init();
@@ -53,7 +68,7 @@ mod tests {
     #[tokio::test]
     async fn a_panic_is_reported_by_its_place_without_what_it_quotes() {
         if let Ok(secret) = std::env::var("PANIC_WITH") {
-            super::start();
+            super::start(false);
             let task = tokio::spawn(async move { panic!("cannot sign with {secret}") });
             Failure::from(task.await.unwrap_err()).report();
             return;

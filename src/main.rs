@@ -4,6 +4,8 @@ mod args;
 mod failure;
 mod log;
 mod output;
+mod remote;
+mod rows;
 mod script;
 mod serve;
 mod supervisor;
@@ -19,7 +21,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let args = Args::from_process();
-    log::start();
+    log::start(args.command.is_some());
     let outcome = match args.command {
         Some(Command::Serve(serve)) => serve::run(serve, args.engine),
         None => script::run(args.script, args.engine),

@@ -5,13 +5,36 @@ use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 
 use clap::CommandFactory;
-use trawl_engine::{Rows, Session};
+use trawl_engine::{Engine, Session, Statement};
 
 use crate::args::{Args, EngineArgs, ScriptArgs, shown};
 use crate::failure::{Failure, Result, tell};
 use crate::output::{self, Format, TextFormat};
+use crate::remote::{self, Remote};
+use crate::rows::Rows;
 use crate::supervisor::Supervisor;
 use crate::target::{Replacement, Target};
+
+enum Runner<'a> {
+    Local(Session),
+    /// With the text of each statement.
+    Remote(Box<Remote>, Vec<&'a str>),
+}
+
+impl Runner<'_> {
+    async fn execute(&self, index: usize, statement: &Statement) -> Result<Rows> {
+        match self {
+            Self::Local(session) => {
+                let rows = session.execute(statement).await?;
+                rows.warnings()
+                    .iter()
+                    .for_each(|warning| tell("warning", warning));
+                Ok(Rows::Local(rows))
+            }
+            Self::Remote(remote, texts) => remote.execute(texts[index]).await,
+        }
+    }
+}
 
 pub fn run(args: ScriptArgs, engine_args: EngineArgs) -> Result<()> {
     let sql = read_sql(&args)?;
@@ -23,9 +46,23 @@ pub fn run(args: ScriptArgs, engine_args: EngineArgs) -> Result<()> {
         .transpose()?
         .unzip();
     supervisor.run(async move {
-        let engine = engine_args.engine()?;
-        let session = engine_args.configure(engine.local_session())?;
-        execute(&session, &sql, args.format, target).await
+        let runner = match &args.connect {
+            Some(url) => Runner::Remote(
+                Remote::connect(url, args.tls_ca.as_deref(), &engine_args)
+                    .await?
+                    .into(),
+                remote::texts(&sql),
+            ),
+            None => {
+                let engine = Engine::new(engine_args.config()).map_err(Failure::usage)?;
+                Runner::Local(engine_args.configure(engine.local_session())?)
+            }
+        };
+        let outcome = execute(&runner, &sql, args.format, target).await;
+        if let Runner::Remote(remote, _) = runner {
+            remote.close().await;
+        }
+        outcome
     })?;
     replacement.flatten().map_or(Ok(()), Replacement::commit)
 }
@@ -46,7 +83,7 @@ fn read_sql(args: &ScriptArgs) -> Result<String> {
 }
 
 async fn execute(
-    session: &Session,
+    runner: &Runner<'_>,
     sql: &str,
     format: Option<TextFormat>,
     mut target: Option<Target>,
@@ -55,7 +92,7 @@ async fn execute(
     let count = statements.len();
     // Before anything runs, since a statement may change a catalog.
     let ends_without_result =
-        (statements.last()).is_none_or(|last| last.as_ref().is_ok_and(|last| !last.has_result()));
+        (statements.last()).is_none_or(|last| last.as_ref().is_ok_and(|last| !last.returns_rows()));
     if target.is_some() && ends_without_result {
         return Err(Failure::usage(
             "--output needs a last statement that gives a result",
@@ -63,11 +100,8 @@ async fn execute(
     }
     for (index, statement) in statements.into_iter().enumerate() {
         let statement = statement?;
-        let rows = session.execute(&statement).await?;
-        for warning in rows.warnings() {
-            tell("warning", warning);
-        }
-        if !statement.has_result() {
+        let rows = runner.execute(index, &statement).await?;
+        if !statement.returns_rows() {
             continue;
         }
         if let Some(target) = target.take_if(|_| index + 1 == count) {

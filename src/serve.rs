@@ -1,30 +1,45 @@
 //! `trawl serve`.
 
-use trawl_engine::{Engine, Grant};
-use trawl_server::{Exposure, Server, Token};
+use std::time::Duration;
+
+use futures::TryFutureExt;
+use futures::future::OptionFuture;
+use tokio::runtime::Handle;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use trawl_engine::{Config, Engine, Grant};
+use trawl_server::{Exposure, Monitor, Server, Service, Tls, Token};
 
 use crate::args::{EngineArgs, ServeArgs};
 use crate::failure::{Failure, Result, tell};
 use crate::supervisor::Supervisor;
 
+/// How long clients have to take their last rows, or the news that their query was cancelled.
+const FAREWELL: Duration = Duration::from_secs(2);
+
 pub fn run(args: ServeArgs, engine_args: EngineArgs) -> Result<()> {
-    match Supervisor::new()?.run(serve(args, engine_args)) {
+    let (supervisor, drain) = (Supervisor::for_server()?, CancellationToken::new());
+    let work = serve(args, engine_args, supervisor.workers(), drain.clone());
+    match supervisor.run_draining(work, Some(drain)) {
         // This is how a service manager stops a healthy server.
         Err(Failure::Terminated) => Ok(()),
         outcome => outcome,
     }
 }
 
-async fn serve(args: ServeArgs, engine_args: EngineArgs) -> Result<()> {
-    let exposure = if args.insecure {
-        Exposure::Insecure
-    } else {
-        Exposure::Loopback
-    };
-    let server = Server::bind(&args.listen, exposure)
-        .await
-        .map_err(Failure::usage)?;
-    let engine = engine_args.engine()?;
+async fn serve(
+    args: ServeArgs,
+    engine_args: EngineArgs,
+    workers: Handle,
+    drain: CancellationToken,
+) -> Result<()> {
+    let (server, monitor) = bind(&args).await.map_err(Failure::usage)?;
+    let engine = Engine::new(Config {
+        running_queries: args.running_queries.map(usize::from),
+        queued_queries: args.queued_queries,
+        ..engine_args.config()
+    })
+    .map_err(Failure::usage)?;
     let token = token(&engine)?;
     let grant = Grant::prefixes(&args.allow, &[engine.home().path().to_owned()])
         .map_err(|error| Failure::usage(error.context("--allow")))?;
@@ -32,11 +47,47 @@ async fn serve(args: ServeArgs, engine_args: EngineArgs) -> Result<()> {
     if args.allow.is_empty() {
         tell(
             "warning",
-            "no --allow prefix is given, so clients can read no files",
+            "no --allow prefix is given, so clients can read no bare paths",
         );
     }
-    tell("listening", &format!("grpc://{}", server.address()));
-    Ok(server.run(session, token).await?)
+    if let Some(monitor) = &monitor {
+        tell("monitoring", &monitor.url());
+    }
+    tell("listening", &server.url());
+
+    let drained = CancellationToken::new();
+    let service = Service::new(engine.clone(), session, token, workers);
+    let monitoring = OptionFuture::from(monitor.map(|it| it.run(engine.clone(), drain.clone())));
+    let stopping = async {
+        drain.cancelled().await;
+        engine.stop_admitting();
+        tell("draining", "new queries are refused");
+        if timeout(args.drain_timeout, engine.idle()).await.is_err() {
+            engine.cancel_all("the server is shutting down");
+        }
+        drained.cancel();
+        sleep(FAREWELL).await;
+    };
+    tokio::select! {
+        served = server.run(service, drained.cancelled()).err_into() => served,
+        Some(monitored) = monitoring => Ok(monitored?),
+        () = stopping => Ok(()),
+    }
+}
+
+async fn bind(args: &ServeArgs) -> trawl_engine::Result<(Server, Option<Monitor>)> {
+    let exposure = match args.insecure {
+        true => Exposure::Insecure,
+        false => Exposure::Loopback,
+    };
+    let files = args.tls_cert.as_ref().zip(args.tls_key.as_ref());
+    let tls = files.map(|(certificate, key)| Tls::read(certificate, key));
+    let server = Server::bind(&args.listen, exposure, tls.transpose()?).await?;
+    let monitor = match &args.http_listen {
+        Some(address) => Some(Monitor::bind(address, exposure).await?),
+        None => None,
+    };
+    Ok((server, monitor))
 }
 
 fn token(engine: &Engine) -> Result<Token> {

@@ -3,8 +3,11 @@
 use std::io;
 use std::time::Duration;
 
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use tokio_util::sync::CancellationToken;
+use trawl_resources::ThreadMonitor;
 
 use crate::failure::{Failure, Result};
 
@@ -16,6 +19,8 @@ const GRACE: Duration = Duration::from_secs(2);
 /// While one exists, Ctrl-C and SIGTERM return through the caller, so that its guards clean up.
 pub struct Supervisor {
     workers: Runtime,
+    /// A server's calls run here, so that they do not queue behind the tasks of heavy queries.
+    calls: Option<Runtime>,
     /// A runtime of its own hears a signal even when every worker is busy.
     watcher: Runtime,
     interrupt: Signal,
@@ -24,10 +29,19 @@ pub struct Supervisor {
 
 impl Supervisor {
     pub fn new() -> Result<Self> {
-        Self::start().map_err(|error| Failure::failed(format!("cannot start: {error}")))
+        Self::start(false).map_err(unstarted)
     }
 
-    fn start() -> io::Result<Self> {
+    /// Its work runs apart from the [workers](Self::workers).
+    pub fn for_server() -> Result<Self> {
+        Self::start(true).map_err(unstarted)
+    }
+
+    pub fn workers(&self) -> Handle {
+        self.workers.handle().clone()
+    }
+
+    fn start(is_server: bool) -> io::Result<Self> {
         let watcher = Builder::new_current_thread().enable_io().build()?;
         let (interrupt, terminate) = {
             let _inside = watcher.enter();
@@ -36,13 +50,17 @@ impl Supervisor {
                 signal(SignalKind::terminate())?,
             )
         };
-        let workers = Builder::new_multi_thread()
-            .thread_name("trawl-worker")
-            .thread_stack_size(STACK_BYTES)
-            .enable_all()
-            .build()?;
+        let mut workers = threads("trawl-worker");
+        if is_server {
+            // A new query's tasks arrive from outside, and go ahead of those that have had a turn.
+            workers.global_queue_interval(1);
+        }
+        let calls = is_server
+            .then(|| threads("trawl-call").build())
+            .transpose()?;
         Ok(Self {
-            workers,
+            workers: workers.build()?,
+            calls,
             watcher,
             interrupt,
             terminate,
@@ -51,17 +69,49 @@ impl Supervisor {
 
     /// Runs `work` to its end or to a signal, then drops every task, and with them their queries
     /// and spill files.
-    pub fn run(mut self, work: impl Future<Output = Result<()>> + Send + 'static) -> Result<()> {
-        let work = self.workers.spawn(work);
+    pub fn run(self, work: impl Future<Output = Result<()>> + Send + 'static) -> Result<()> {
+        self.run_draining(work, None)
+    }
+
+    /// As [`run`](Self::run), but the first SIGTERM only cancels `drain`, if there is one.
+    pub fn run_draining(
+        mut self,
+        work: impl Future<Output = Result<()>> + Send + 'static,
+        drain: Option<CancellationToken>,
+    ) -> Result<()> {
+        let work = self.calls.as_ref().unwrap_or(&self.workers).spawn(work);
+        let terminated = async {
+            if let Some(drain) = drain {
+                self.terminate.recv().await;
+                drain.cancel();
+            }
+            self.terminate.recv().await
+        };
         let outcome = self.watcher.block_on(async {
             tokio::select! {
                 biased;
                 _ = self.interrupt.recv() => Err(Failure::Interrupted),
-                _ = self.terminate.recv() => Err(Failure::Terminated),
+                _ = terminated => Err(Failure::Terminated),
                 done = work => done?,
             }
         });
-        self.workers.shutdown_timeout(GRACE);
+        for runtime in self.calls.into_iter().chain([self.workers]) {
+            runtime.shutdown_timeout(GRACE);
+        }
         outcome
     }
+}
+
+fn threads(name: &str) -> Builder {
+    let mut builder = Builder::new_multi_thread();
+    builder
+        .thread_name(name)
+        .thread_stack_size(STACK_BYTES)
+        .enable_all();
+    ThreadMonitor::process().watch(&mut builder);
+    builder
+}
+
+fn unstarted(error: io::Error) -> Failure {
+    Failure::failed(format!("cannot start: {error}"))
 }

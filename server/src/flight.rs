@@ -1,191 +1,287 @@
-//! The Flight SQL calls: statements and prepared statements.
+//! The Flight calls, and the Flight SQL commands inside them.
 
-use arrow::error::ArrowError;
+use std::sync::Arc;
+
+use arrow::datatypes::{Schema, SchemaRef};
+use arrow::ipc::writer::IpcWriteOptions;
 use arrow_flight::flight_service_server::FlightService;
-use arrow_flight::sql::server::{FlightSqlService, PeekableFlightDataStream};
 use arrow_flight::sql::{
-    ActionClosePreparedStatementRequest, ActionCreatePreparedStatementRequest,
-    ActionCreatePreparedStatementResult, CommandPreparedStatementQuery,
-    CommandPreparedStatementUpdate, CommandStatementQuery, CommandStatementUpdate, ProstMessageExt,
-    SqlInfo, TicketStatementQuery,
+    Any, Command, DoPutPreparedStatementResult, DoPutUpdateResult, ProstMessageExt,
+    TicketStatementQuery,
 };
-use arrow_flight::{Action, FlightDescriptor, FlightEndpoint, FlightInfo, Ticket};
-use futures::{StreamExt, TryStreamExt, stream};
+use arrow_flight::{
+    Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightEndpoint, FlightInfo,
+    HandshakeRequest, HandshakeResponse, PollInfo, PutResult, SchemaAsIpc, SchemaResult, Ticket,
+};
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
 use prost::Message;
-use tonic::{Code, Request, Response, Status};
-use trawl_engine::{Error, ErrorKind, Rows, Session, Statement};
+use tokio::runtime::Handle;
+use tonic::{Request, Response, Status, Streaming};
+use trawl_engine::{Engine, QueryId, ScalarValue, Session, Statement};
 
+use crate::answer::Answer;
+use crate::clients::{Caller, Client, Clients};
+use crate::prepared::{Parameters, only_statement};
+use crate::status::{malformed, status, unsendable};
 use crate::tickets::Tickets;
-use crate::{messages, portable};
+use crate::{Token, actions, metadata, portable};
 
-/// A status travels percent-encoded in a header, and clients drop headers over 8 KiB.
-const STATUS_LIMIT_BYTES: usize = 2048;
+type Reply<T> = Result<Response<T>, Status>;
+type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
-pub(crate) struct FlightSql {
-    session: Session,
-    tickets: Tickets<Rows>,
+/// Arrow Flight SQL on one engine.
+pub struct Service {
+    pub(crate) clients: Clients,
+    pub(crate) tickets: Tickets<(Arc<Client>, Answer)>,
+    workers: Handle,
 }
 
-impl FlightSql {
-    pub(crate) fn new(session: Session) -> Self {
+impl Service {
+    /// Each client's session is a copy of `template`; `token` is the admin's. Queries spawn their
+    /// tasks on `workers`, so that on another runtime calls need not queue behind them.
+    pub fn new(engine: Engine, template: Session, token: Token, workers: Handle) -> Self {
         Self {
-            session,
+            clients: Clients::new(engine, template, token),
             tickets: Tickets::new(),
+            workers,
         }
     }
 
-    /// For a client that expects no result. No statement changes a row, so the count is zero.
-    async fn update(&self, sql: &str) -> Result<i64, Error> {
-        let mut rows = self.session.fork().execute(&only_statement(sql)?).await?;
-        while rows.try_next().await?.is_some() {}
-        Ok(0)
+    /// Binds and plans once: the schema announced is that of the rows fetched later. Any
+    /// statement but a query has done its work by the time this returns.
+    async fn run(
+        &self,
+        client: &Client,
+        statement: &Statement,
+        values: Vec<ScalarValue>,
+    ) -> Result<Answer, Status> {
+        let rows = client
+            .session
+            .execute_with(statement, values)
+            .await
+            .map_err(status)?;
+        Ok(Answer::of_rows(rows, self.workers.clone()))
     }
 
-    /// Binds and plans `sql` once: the schema announced here is that of the rows fetched later.
-    /// A change to a catalog is made here, and its result is empty.
-    async fn plan(&self, sql: &str, descriptor: FlightDescriptor) -> Result<FlightInfo, Error> {
-        let rows = self.session.fork().execute(&only_statement(sql)?).await?;
-        for warning in rows.warnings() {
-            tracing::warn!(query = %rows.id(), "{warning}");
+    async fn answer(&self, client: &Client, command: Command) -> Result<Answer, Status> {
+        match statement_in(client, &command)? {
+            Some((statement, values)) => self.run(client, &statement, values).await,
+            None => metadata::answer(&client.session, command)
+                .await
+                .map(Answer::of_batch),
         }
-        let info = FlightInfo::new().try_with_schema(&portable::schema(&rows.schema()));
-        let info = info.map_err(unsendable)?;
-        let statement_handle = self.tickets.park(rows)?.to_vec().into();
-        let ticket = Ticket::new(
-            TicketStatementQuery { statement_handle }
-                .as_any()
-                .encode_to_vec(),
-        );
-        Ok(info
-            .with_descriptor(descriptor)
-            .with_endpoint(FlightEndpoint::new().with_ticket(ticket)))
     }
+}
+
+fn statement_in(
+    client: &Client,
+    command: &Command,
+) -> Result<Option<(Statement, Vec<ScalarValue>)>, Status> {
+    Ok(Some(match command {
+        Command::CommandStatementQuery(query) => (only_statement(&query.query)?, Vec::new()),
+        Command::CommandPreparedStatementQuery(query) => {
+            client.prepared.get(&query.prepared_statement_handle)?
+        }
+        _ => return Ok(None),
+    }))
+}
+
+fn command(bytes: &[u8]) -> Result<Command, Status> {
+    Command::try_from(Any::decode(bytes).map_err(malformed)?).map_err(malformed)
+}
+
+fn one<T: Send + 'static>(message: T) -> Response<Replies<T>> {
+    Response::new(stream::iter([Ok(message)]).boxed())
+}
+
+/// What a ticket holds: the key of the waiting result, then the query's id as text.
+pub(crate) fn read_ticket(ticket: &Ticket) -> Result<([u8; 16], Option<QueryId>), Status> {
+    if let Command::TicketStatementQuery(ticket) = command(&ticket.ticket)?
+        && let Some((key, id)) = ticket.statement_handle.split_first_chunk()
+    {
+        return Ok((*key, str::from_utf8(id).ok().and_then(|id| id.parse().ok())));
+    }
+    Err(malformed("this server made no such ticket"))
+}
+
+fn write_ticket(key: [u8; 16], query: Option<QueryId>) -> Ticket {
+    let id = query.map(|id| id.to_string()).unwrap_or_default();
+    let statement_handle = [&key, id.as_bytes()].concat().into();
+    Ticket::new(
+        TicketStatementQuery { statement_handle }
+            .as_any()
+            .encode_to_vec(),
+    )
+}
+
+/// The columns that `statement` would give, without running it.
+pub(crate) async fn schema_of(
+    session: &Session,
+    statement: &Statement,
+) -> trawl_engine::Result<SchemaRef> {
+    let schema = session.schema_of(statement).await?;
+    Ok(schema.map_or_else(
+        || Arc::new(Schema::empty()),
+        |schema| portable::schema(&schema),
+    ))
+}
+
+pub(crate) fn encode_schema(schema: &Schema) -> Result<SchemaResult, Status> {
+    SchemaResult::try_from(SchemaAsIpc::new(schema, &IpcWriteOptions::default()))
+        .map_err(|error| status(unsendable(error)))
 }
 
 #[tonic::async_trait]
-impl FlightSqlService for FlightSql {
-    type FlightService = Self;
+impl FlightService for Service {
+    type HandshakeStream = Replies<HandshakeResponse>;
+    type ListFlightsStream = Replies<FlightInfo>;
+    type DoGetStream = Replies<FlightData>;
+    type DoPutStream = Replies<PutResult>;
+    type DoExchangeStream = Replies<FlightData>;
+    type DoActionStream = Replies<arrow_flight::Result>;
+    type ListActionsStream = Replies<ActionType>;
 
-    async fn get_flight_info_statement(
+    async fn handshake(
         &self,
-        query: CommandStatementQuery,
-        request: Request<FlightDescriptor>,
-    ) -> Result<Response<FlightInfo>, Status> {
-        self.plan(&query.query, request.into_inner())
-            .await
-            .map(Response::new)
-            .map_err(status)
+        request: Request<Streaming<HandshakeRequest>>,
+    ) -> Reply<Self::HandshakeStream> {
+        let caller = Caller::of(&request)?;
+        let token = self.clients.log_in(&caller).await?;
+        let header = format!("Bearer {token}").parse().map_err(malformed)?;
+        let mut response = one(HandshakeResponse {
+            protocol_version: 0,
+            payload: token.into(),
+        });
+        response.metadata_mut().insert("authorization", header);
+        Ok(response)
     }
 
-    /// The handle is the SQL itself, so the server keeps nothing, and each execution finds its
-    /// files anew. For the same reason the schema is not known yet.
-    async fn do_action_create_prepared_statement(
-        &self,
-        query: ActionCreatePreparedStatementRequest,
-        _: Request<Action>,
-    ) -> Result<ActionCreatePreparedStatementResult, Status> {
-        only_statement(&query.query).map_err(status)?;
-        Ok(ActionCreatePreparedStatementResult {
-            prepared_statement_handle: query.query.into(),
-            ..Default::default()
-        })
-    }
-
-    async fn get_flight_info_prepared_statement(
-        &self,
-        query: CommandPreparedStatementQuery,
-        request: Request<FlightDescriptor>,
-    ) -> Result<Response<FlightInfo>, Status> {
-        let sql = prepared(&query.prepared_statement_handle).map_err(status)?;
-        self.plan(sql, request.into_inner())
-            .await
-            .map(Response::new)
-            .map_err(status)
-    }
-
-    async fn do_put_statement_update(
-        &self,
-        update: CommandStatementUpdate,
-        _: Request<PeekableFlightDataStream>,
-    ) -> Result<i64, Status> {
-        self.update(&update.query).await.map_err(status)
-    }
-
-    async fn do_put_prepared_statement_update(
-        &self,
-        update: CommandPreparedStatementUpdate,
-        _: Request<PeekableFlightDataStream>,
-    ) -> Result<i64, Status> {
-        let sql = prepared(&update.prepared_statement_handle).map_err(status)?;
-        self.update(sql).await.map_err(status)
-    }
-
-    async fn do_action_close_prepared_statement(
-        &self,
-        _: ActionClosePreparedStatementRequest,
-        _: Request<Action>,
-    ) -> Result<(), Status> {
-        Ok(())
-    }
-
-    /// The stream owns the rows, so a client that goes away ends the query.
-    async fn do_get_statement(
-        &self,
-        ticket: TicketStatementQuery,
-        _: Request<Ticket>,
-    ) -> Result<Response<<Self as FlightService>::DoGetStream>, Status> {
-        let rows = self
+    async fn get_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<FlightInfo> {
+        let caller = Caller::of(&request)?;
+        let client = self.clients.find(&caller).await?;
+        let answer = self
+            .answer(&client, command(&request.get_ref().cmd)?)
+            .await?;
+        let mut info = FlightInfo::new().with_app_metadata(answer.warnings.join("\n"));
+        info.schema = encode_schema(&answer.schema)?.schema;
+        let (owner, query) = (client.owner.clone(), answer.query);
+        let key = self
             .tickets
-            .claim(&ticket.statement_handle)
-            .ok_or_else(|| {
-                Status::not_found("the ticket is unknown, used or expired; run the statement again")
-            })?;
-        let schema = portable::schema(&rows.schema());
-        let head = stream::iter([Ok(messages::of_schema(&schema))]);
-        let body = rows
-            .map(move |batch| messages::of_batch(&batch?, &schema).map_err(unsendable))
-            .map_ok(|messages| stream::iter(messages).map(Ok))
-            .map_err(status)
-            .try_flatten();
-        Ok(Response::new(head.chain(body).boxed()))
+            .park((client, answer), owner, caller.gone())
+            .map_err(status)?;
+        let endpoint = FlightEndpoint::new().with_ticket(write_ticket(key, query));
+        Ok(Response::new(
+            info.with_endpoint(endpoint)
+                .with_descriptor(request.into_inner()),
+        ))
     }
 
-    async fn register_sql_info(&self, _: i32, _: &SqlInfo) {}
-}
-
-fn prepared(handle: &[u8]) -> Result<&str, Error> {
-    str::from_utf8(handle).map_err(|_| Error::invalid("not a handle of a prepared statement"))
-}
-
-fn only_statement(sql: &str) -> Result<Statement, Error> {
-    let mut statements = trawl_engine::statements(sql);
-    match (statements.next().transpose()?, statements.next()) {
-        (Some(statement), None) if statement.changes_session() => Err(Error::invalid(
-            "SET and USE would not outlast their statement, as this server keeps no sessions; \
-             write names in full, and start the server with --set KEY=VALUE",
-        )),
-        (Some(statement), None) => Ok(statement),
-        _ => Err(Error::invalid("send exactly one statement at a time")),
+    /// Planning is never left unfinished, so the first poll is the last.
+    async fn poll_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<PollInfo> {
+        Ok(self
+            .get_flight_info(request)
+            .await?
+            .map(|info| PollInfo::new().with_info(info)))
     }
-}
 
-fn unsendable(error: ArrowError) -> Error {
-    Error::invalid(format!("cannot send the result: {error}")).with_source(error)
-}
+    async fn get_schema(&self, request: Request<FlightDescriptor>) -> Reply<SchemaResult> {
+        let client = self.clients.find(&Caller::of(&request)?).await?;
+        let command = command(&request.get_ref().cmd)?;
+        let schema = match statement_in(&client, &command)? {
+            Some((statement, _)) => schema_of(&client.session, &statement)
+                .await
+                .map_err(status)?,
+            None => metadata::answer(&client.session, command).await?.schema(),
+        };
+        encode_schema(&schema).map(Response::new)
+    }
 
-fn status(error: Error) -> Status {
-    let code = match error.kind() {
-        ErrorKind::Invalid => Code::InvalidArgument,
-        ErrorKind::Denied => Code::PermissionDenied,
-        ErrorKind::FileChanged => Code::Aborted,
-        ErrorKind::Unavailable => Code::Unavailable,
-        ErrorKind::OutOfMemory | ErrorKind::Overloaded => Code::ResourceExhausted,
-        ErrorKind::TimedOut => Code::DeadlineExceeded,
-        ErrorKind::Cancelled => Code::Cancelled,
-        ErrorKind::BadData => Code::DataLoss,
-        ErrorKind::Bug => Code::Internal,
-    };
-    let mut message = error.to_string();
-    message.truncate(message.floor_char_boundary(STATUS_LIMIT_BYTES));
-    Status::new(code, message)
+    async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
+        let client = self.clients.find(&Caller::of(&request)?).await?;
+        let (key, _) = read_ticket(request.get_ref())?;
+        let (maker, answer) = self.tickets.claim(&key, &client.owner).ok_or_else(|| {
+            Status::not_found(
+                "the ticket is unknown, used, cancelled or expired; run the statement again",
+            )
+        })?;
+        if !Arc::ptr_eq(&maker, &client) {
+            // The name may since have passed to another user.
+            self.clients.check(&maker).await?;
+        }
+        Ok(Response::new(answer.into_messages()))
+    }
+
+    async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
+        let caller = Caller::of(&request)?;
+        let client = self.clients.find(&caller).await?;
+        let mut messages = request.into_inner();
+        let mut first = messages.message().await?.unwrap_or_default();
+        let descriptor = first
+            .flight_descriptor
+            .take()
+            .ok_or_else(|| malformed("it has no descriptor"))?;
+        let (statement, values) = match command(&descriptor.cmd)? {
+            Command::CommandPreparedStatementQuery(query) => {
+                let handle = query.prepared_statement_handle;
+                // So that a refused row does not leave the one before it in force.
+                client.prepared.bind(&handle, Parameters::default())?;
+                let parameters = Parameters::receive(first, messages).await?;
+                client
+                    .prepared
+                    .bind(&handle, parameters.unwrap_or_default())?;
+                let result = DoPutPreparedStatementResult {
+                    prepared_statement_handle: Some(handle),
+                };
+                return Ok(one(PutResult {
+                    app_metadata: result.encode_to_vec().into(),
+                }));
+            }
+            Command::CommandStatementUpdate(update) => (only_statement(&update.query)?, Vec::new()),
+            Command::CommandPreparedStatementUpdate(update) => {
+                let (statement, bound) = client.prepared.get(&update.prepared_statement_handle)?;
+                let sent = Parameters::receive(first, messages).await?;
+                (statement, sent.map_or(bound, |sent| sent.values))
+            }
+            _ => {
+                return Err(Status::unimplemented(
+                    "Trawl takes statements and parameters, not rows to store",
+                ));
+            }
+        };
+        self.run(&client, &statement, values)
+            .await?
+            .discard()
+            .await
+            .map_err(status)?;
+        // No statement changes a row.
+        let result = DoPutUpdateResult { record_count: 0 };
+        Ok(one(PutResult {
+            app_metadata: result.encode_to_vec().into(),
+        }))
+    }
+
+    async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {
+        let body = actions::perform(self, request).await?;
+        let results = body.map(|body| Ok(arrow_flight::Result::new(body)));
+        Ok(Response::new(stream::iter(results).boxed()))
+    }
+
+    async fn list_actions(&self, request: Request<Empty>) -> Reply<Self::ListActionsStream> {
+        self.clients.find(&Caller::of(&request)?).await?;
+        Ok(Response::new(stream::iter(actions::list().map(Ok)).boxed()))
+    }
+
+    async fn list_flights(&self, _: Request<Criteria>) -> Reply<Self::ListFlightsStream> {
+        Err(Status::unimplemented(
+            "ListFlights is no part of Flight SQL",
+        ))
+    }
+
+    async fn do_exchange(
+        &self,
+        _: Request<Streaming<FlightData>>,
+    ) -> Reply<Self::DoExchangeStream> {
+        Err(Status::unimplemented("DoExchange is no part of Flight SQL"))
+    }
 }

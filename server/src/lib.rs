@@ -1,17 +1,34 @@
 //! Trawl over the network.
 //!
-//! A [`Server`] answers Arrow Flight SQL for clients that present its [`Token`]. It only carries
-//! statements to the engine and rows back: what a statement may read, and for how long, is decided
-//! by the session it is given.
+//! A [`Server`] is a port, with or without [`Tls`], on which a [`Service`] answers Arrow Flight
+//! SQL. It only carries statements to the engine and rows back: what a statement may read, and for
+//! how long, is decided by its session.
+//!
+//! - `clients` finds whose call it is: the bearer of the admin's [`Token`] on a `connection`, or a
+//!   user who shook hands. Each client has one session and its `prepared` statements.
+//! - `flight` and `actions` answer the calls. A result waits in `tickets` until it is fetched, and
+//!   leaves as `messages`. `metadata` and `dialect` answer what drivers ask about the server.
+//! - [`Monitor`] serves health and metrics over HTTP.
 //!
 //! [`portable`] turns the engine's arrays into ones that every Arrow reader knows.
 
+mod actions;
+mod answer;
+mod clients;
+mod connection;
+mod dialect;
 mod flight;
 mod listen;
 mod messages;
+mod metadata;
+mod monitor;
 pub mod portable;
+mod prepared;
+mod status;
 mod tickets;
 mod token;
 
-pub use listen::{Exposure, Server};
+pub use flight::Service;
+pub use listen::{Exposure, Server, Tls};
+pub use monitor::Monitor;
 pub use token::Token;

@@ -1,97 +1,152 @@
 //! The socket, and the gRPC server on it.
 
 use std::net::SocketAddr;
+use std::path::Path;
 use std::time::Duration;
 
 use arrow_flight::flight_service_server::FlightServiceServer;
+use futures::stream;
 use tokio::net::TcpListener;
-use tonic::transport::server::TcpIncoming;
-use trawl_engine::{Error, ErrorKind, Result, Session};
+use tonic::transport::{Identity, ServerTlsConfig};
+use trawl_engine::{Error, ErrorKind, Result};
 
-use crate::Token;
-use crate::flight::FlightSql;
+use crate::Service;
+use crate::connection::Socket;
 
-/// How often an idle client is pinged, so that one that vanished does not keep its queries.
-const PING_INTERVAL: Duration = Duration::from_secs(60);
+/// How often a silent client is pinged, and how long it has to answer, so that one that vanished
+/// does not keep its queries.
+const PING_INTERVAL: Duration = Duration::from_secs(20);
+const TLS_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const CALLS_PER_CONNECTION: u32 = 256;
 
-/// Who may reach the server.
+/// Who may reach a port that has no TLS.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Exposure {
     /// This machine only.
     Loopback,
-    /// Any address, though tokens and rows travel in the clear.
+    /// Any address, though everything travels in the clear.
     Insecure,
 }
 
+/// A certificate chain and its private key.
+pub struct Tls(Identity);
+
+impl Tls {
+    /// Reads two PEM files. No error quotes a path, since a key may have been given in its place.
+    pub fn read(certificate: &Path, key: &Path) -> Result<Self> {
+        let read = |what: &str, path: &Path| {
+            std::fs::read(path)
+                .map_err(|error| Error::invalid(format!("cannot read the TLS {what}: {error}")))
+        };
+        Ok(Self(Identity::from_pem(
+            read("certificate", certificate)?,
+            read("key", key)?,
+        )))
+    }
+}
+
 /// A server that has its port, and answers once it is [run](Self::run).
-#[derive(Debug)]
 pub struct Server {
     listener: TcpListener,
     address: SocketAddr,
+    transport: tonic::transport::Server,
+    scheme: &'static str,
 }
 
 impl Server {
-    /// Listens on `address` (`host:port`; port 0 takes a free one), if `exposure` allows it.
-    pub async fn bind(address: &str, exposure: Exposure) -> Result<Self> {
-        let failed = |error: std::io::Error| {
-            Error::invalid(format!("cannot listen on {address}: {error}")).with_source(error)
-        };
-        let addresses: Vec<_> = tokio::net::lookup_host(address)
-            .await
-            .map_err(failed)?
-            .collect();
-        if exposure == Exposure::Loopback && !addresses.iter().all(|a| a.ip().is_loopback()) {
-            let message = format!(
-                "{address} is not a loopback address, and tokens and rows would travel \
-                 unencrypted; pass --insecure to listen there all the same"
-            );
-            return Err(Error::new(ErrorKind::Denied, message));
-        }
-        let listener = TcpListener::bind(addresses.as_slice())
-            .await
-            .map_err(failed)?;
-        let address = listener.local_addr().map_err(failed)?;
-        Ok(Self { listener, address })
-    }
-
-    /// Where it listens.
-    pub fn address(&self) -> SocketAddr {
-        self.address
-    }
-
-    /// Runs each statement of each client that has `token` in a copy of `session`. Dropping the
-    /// future stops accepting; open connections end with the runtime.
-    pub async fn run(self, session: Session, token: Token) -> Result<()> {
-        let service = FlightServiceServer::with_interceptor(FlightSql::new(session), token);
-        tonic::transport::Server::builder()
+    /// Listens on `address` (`host:port`; port 0 takes a free one), if `tls` or `exposure` allows it.
+    pub async fn bind(address: &str, exposure: Exposure, tls: Option<Tls>) -> Result<Self> {
+        let transport = tonic::transport::Server::builder()
             .http2_keepalive_interval(Some(PING_INTERVAL))
-            .serve_with_incoming(
-                service,
-                TcpIncoming::from(self.listener).with_nodelay(Some(true)),
-            )
+            .http2_keepalive_timeout(Some(PING_INTERVAL))
+            .max_concurrent_streams(CALLS_PER_CONNECTION);
+        let (transport, scheme, exposure) = match tls {
+            None => (transport, "grpc", exposure),
+            Some(Tls(identity)) => {
+                let config = ServerTlsConfig::new()
+                    .identity(identity)
+                    .timeout(TLS_HANDSHAKE_TIMEOUT);
+                let transport = transport.tls_config(config).map_err(|error| {
+                    Error::invalid("the TLS certificate and key must be PEM, and belong together")
+                        .with_source(error)
+                })?;
+                (transport, "grpc+tls", Exposure::Insecure)
+            }
+        };
+        let risk = "tokens and rows would travel unencrypted; pass --tls-cert and --tls-key, or --insecure";
+        let (listener, address) = listen(address, exposure, risk).await?;
+        Ok(Self {
+            listener,
+            address,
+            transport,
+            scheme,
+        })
+    }
+
+    /// Where clients connect: `grpc://…` or `grpc+tls://…`.
+    pub fn url(&self) -> String {
+        format!("{}://{}", self.scheme, self.address)
+    }
+
+    /// Answers until `stop` resolves, and then until the calls under way have ended.
+    pub async fn run(self, service: Service, stop: impl Future<Output = ()>) -> Result<()> {
+        // This accept pauses and tries again when descriptors run out.
+        let sockets = stream::unfold(self.listener, |mut listener| async {
+            let (stream, _) = axum::serve::Listener::accept(&mut listener).await;
+            Some((Ok::<_, std::io::Error>(Socket::new(stream)), listener))
+        });
+        self.transport
+            .serve_with_incoming_shutdown(FlightServiceServer::new(service), sockets, stop)
             .await
             .map_err(|error| Error::bug(format!("the server stopped: {error}")).with_source(error))
     }
+}
+
+pub(crate) async fn listen(
+    address: &str,
+    exposure: Exposure,
+    risk: &str,
+) -> Result<(TcpListener, SocketAddr)> {
+    let failed = |error: std::io::Error| {
+        Error::invalid(format!("cannot listen on {address}: {error}")).with_source(error)
+    };
+    let addresses: Vec<_> = tokio::net::lookup_host(address)
+        .await
+        .map_err(failed)?
+        .collect();
+    if exposure == Exposure::Loopback && !addresses.iter().all(|a| a.ip().is_loopback()) {
+        let message = format!("{address} is not a loopback address, and {risk}");
+        return Err(Error::new(ErrorKind::Denied, message));
+    }
+    let listener = TcpListener::bind(addresses.as_slice())
+        .await
+        .map_err(failed)?;
+    let address = listener.local_addr().map_err(failed)?;
+    Ok((listener, address))
 }
 
 #[cfg(test)]
 mod tests {
     use arrow_flight::sql::client::FlightSqlServiceClient;
     use futures::StreamExt;
+    use tokio::runtime::Handle;
     use tonic::transport::Channel;
     use trawl_engine::{Config, Engine, Grant, Live};
 
     use super::*;
+    use crate::Token;
 
     #[tokio::test(flavor = "multi_thread")]
     async fn a_client_that_goes_away_ends_its_query() {
         let engine = Engine::new(Config::default()).unwrap();
-        let server = Server::bind("127.0.0.1:0", Exposure::Loopback)
+        let server = Server::bind("127.0.0.1:0", Exposure::Loopback, None)
             .await
             .unwrap();
-        let channel = Channel::from_shared(format!("http://{}", server.address())).unwrap();
+        let channel = Channel::from_shared(format!("http://{}", server.address)).unwrap();
         let session = engine.server_session(Grant::everything());
-        tokio::spawn(server.run(session, Token::new("token").unwrap()));
+        let token = Token::new("token").unwrap();
+        let service = Service::new(engine.clone(), session, token, Handle::current());
+        tokio::spawn(server.run(service, std::future::pending()));
         let mut client = FlightSqlServiceClient::new(channel.connect().await.unwrap());
         client.set_token("token".into());
 

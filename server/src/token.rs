@@ -1,4 +1,4 @@
-//! The bearer token that every call must carry.
+//! The admin's bearer token.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -6,8 +6,6 @@ use std::path::Path;
 use secrecy::{ExposeSecret, SecretString};
 use subtle::ConstantTimeEq;
 use tempfile::NamedTempFile;
-use tonic::service::Interceptor;
-use tonic::{Request, Status};
 use trawl_engine::{Error, Result};
 
 /// The secret that clients send as `authorization: Bearer <token>`.
@@ -33,7 +31,7 @@ impl Token {
             .map_err(|error| error.context(path.display()))
     }
 
-    fn is_in(&self, header: &str) -> bool {
+    pub(crate) fn is_in(&self, header: &str) -> bool {
         header.split_once(' ').is_some_and(|(scheme, given)| {
             let expected = self.0.expose_secret().as_bytes();
             scheme.eq_ignore_ascii_case("bearer") && given.as_bytes().ct_eq(expected).into()
@@ -59,18 +57,6 @@ fn read_or_make(path: &Path) -> io::Result<String> {
         }
     }
     std::fs::read_to_string(path)
-}
-
-impl Interceptor for Token {
-    fn call(&mut self, request: Request<()>) -> Result<Request<()>, Status> {
-        match request.metadata().get("authorization") {
-            Some(header) if header.to_str().is_ok_and(|header| self.is_in(header)) => Ok(request),
-            Some(_) => Err(Status::unauthenticated("wrong bearer token")),
-            None => Err(Status::unauthenticated(
-                "send the header `authorization: Bearer <token>`",
-            )),
-        }
-    }
 }
 
 #[cfg(test)]

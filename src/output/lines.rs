@@ -5,12 +5,12 @@ use std::io::Write;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
-use trawl_engine::Rows;
 use trawl_server::portable;
 
 use super::column::{Column, Object, readable_schema};
 use super::{pipeline, with_unique_names};
 use crate::failure::Result;
+use crate::rows::Rows;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Syntax {

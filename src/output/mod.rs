@@ -15,12 +15,12 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
 use arrow::ipc::writer::FileWriter;
-use trawl_engine::Rows;
 use trawl_server::portable;
 
 use self::lines::Syntax;
 pub use self::table::printable;
 use crate::failure::Result;
+use crate::rows::Rows;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum TextFormat {

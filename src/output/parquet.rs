@@ -16,11 +16,11 @@ use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use tokio::task::spawn_blocking;
 use tokio_util::task::AbortOnDropHandle;
-use trawl_engine::Rows;
 use trawl_server::portable;
 
 use super::with_unique_names;
 use crate::failure::{Failure, Result};
+use crate::rows::Rows;
 
 const GROUP_ROWS: usize = 1 << 20;
 /// A row group takes an eighth of the query's memory, up to this.

@@ -7,9 +7,9 @@ use futures::StreamExt;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
-use trawl_engine::Rows;
 
 use crate::failure::{Failure, Result};
+use crate::rows::Rows;
 
 /// More converters than this outrun any one writer.
 const MOST_IN_FLIGHT: usize = 16;

@@ -4,13 +4,13 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 
 use arrow::array::RecordBatch;
-use trawl_engine::Rows;
 use trawl_server::portable;
 use unicode_width::UnicodeWidthStr;
 
 use super::column::{Column, readable_schema};
 use super::pipeline;
 use crate::failure::Result;
+use crate::rows::Rows;
 
 /// Rows are held back to measure them only until there are this many, or this much text.
 const PAGE_ROWS: usize = 1000;

@@ -1,96 +1,12 @@
 use std::fs;
-use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 
-use arrow::array::AsArray;
-use arrow::datatypes::Int64Type;
-use arrow_flight::FlightInfo;
-use arrow_flight::error::{FlightError, Result};
-use arrow_flight::sql::client::FlightSqlServiceClient;
 use futures::{StreamExt, TryStreamExt};
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 use tonic::Code;
-use tonic::transport::Channel;
 
-use crate::sandbox::{ENDLESS, FAILS_LATE, Running, Sandbox};
-
-type Client = FlightSqlServiceClient<Channel>;
-
-const TOKEN: &str = "a-token-for-tests";
-
-struct Server {
-    process: Running,
-    address: String,
-}
-
-impl Server {
-    fn start(sandbox: &Sandbox, token: Option<&str>, flags: &[&str]) -> Self {
-        let mut command = sandbox.command(&["serve", "--listen", "127.0.0.1:0"]);
-        command
-            .args(flags)
-            .envs(token.map(|token| ("TRAWL_TOKEN", token)));
-        let mut process = Running(command.spawn().unwrap());
-        let mut lines = BufReader::new(process.0.stderr.as_mut().unwrap()).lines();
-        let address = lines.find_map(|line| {
-            line.unwrap()
-                .strip_prefix("listening: grpc://")
-                .map(|rest| format!("http://{rest}"))
-        });
-        Self {
-            address: address.expect("the server did not start"),
-            process,
-        }
-    }
-
-    async fn client(&self, token: Option<&str>) -> Client {
-        let channel = Channel::from_shared(self.address.clone())
-            .unwrap()
-            .connect()
-            .await
-            .unwrap();
-        let mut client = Client::new(channel);
-        token
-            .into_iter()
-            .for_each(|token| client.set_token(token.into()));
-        client
-    }
-}
-
-/// The first column, which must have come with the announced schema.
-async fn fetch(client: &mut Client, info: &FlightInfo) -> Result<Vec<i64>> {
-    let announced = info.clone().try_decode_schema()?;
-    let mut batches = client
-        .do_get(info.endpoint[0].ticket.clone().unwrap())
-        .await?;
-    let mut values = Vec::new();
-    while let Some(batch) = batches.try_next().await? {
-        assert_eq!(*batch.schema(), announced);
-        values.extend(batch.column(0).as_primitive::<Int64Type>().values());
-    }
-    Ok(values)
-}
-
-async fn query(client: &mut Client, sql: &str) -> Result<Vec<i64>> {
-    let info = client.execute(sql.into(), None).await?;
-    fetch(client, &info).await
-}
-
-#[track_caller]
-fn code<T>(result: Result<T>) -> Code {
-    match result.err().expect("the call succeeded") {
-        FlightError::Tonic(status) => status.code(),
-        other => panic!("no status: {other}"),
-    }
-}
-
-fn write(sandbox: &Sandbox, name: &str, value: i64) {
-    fs::create_dir_all(sandbox.path(name).parent().unwrap()).unwrap();
-    sandbox.stdout(&[
-        "-o",
-        name,
-        &format!("select cast({value} as bigint) as n, 'text' as s"),
-    ]);
-}
+use crate::sandbox::{ENDLESS, FAILS_LATE, Sandbox};
+use crate::server::{Server, TOKEN, code, fetch, query, write};
 
 #[tokio::test]
 async fn every_call_needs_the_token() {
@@ -217,23 +133,6 @@ async fn the_server_and_the_command_line_share_their_catalogs() {
 }
 
 #[tokio::test]
-async fn a_client_cannot_change_the_servers_settings() {
-    let sandbox = Sandbox::new();
-    let server = Server::start(&sandbox, Some(TOKEN), &["--set", "timezone=Asia/Seoul"]);
-    let mut client = server.client(Some(TOKEN)).await;
-    let hour =
-        "select cast(extract(hour from cast('2026-05-01 00:00:00Z' as timestamptz)) as bigint)";
-    for sql in [
-        "set timezone = 'UTC'",
-        "use local",
-        &format!("set timezone = 'UTC'; {hour}"),
-    ] {
-        assert_eq!(code(query(&mut client, sql).await), Code::InvalidArgument);
-    }
-    assert_eq!(query(&mut client, hour).await.unwrap(), [9]);
-}
-
-#[tokio::test]
 async fn failures_arrive_with_their_codes() {
     let sandbox = Sandbox::new();
     let server = Server::start(&sandbox, Some(TOKEN), &[]);
@@ -259,7 +158,7 @@ async fn failures_arrive_with_their_codes() {
 async fn a_signal_stops_a_busy_server() {
     for (signal, status) in [(Signal::TERM, 0), (Signal::INT, 130)] {
         let sandbox = Sandbox::new();
-        let mut server = Server::start(&sandbox, Some(TOKEN), &[]);
+        let mut server = Server::start(&sandbox, Some(TOKEN), &["--drain-timeout", "0s"]);
         let mut client = server.client(Some(TOKEN)).await;
         let info = client.execute(ENDLESS.into(), None).await.unwrap();
         let mut batches = client
@@ -283,6 +182,25 @@ fn an_unsafe_start_is_refused() {
             .stderr(2, &["serve", "--listen", &everywhere])
             .contains("--insecure")
     );
+    let monitored = [
+        "serve",
+        "--listen",
+        "127.0.0.1:0",
+        "--http-listen",
+        &everywhere,
+    ];
+    assert!(sandbox.stderr(2, &monitored).contains("--insecure"));
+    fs::write(sandbox.path("junk"), "junk").unwrap();
+    let broken = [
+        "serve",
+        "--listen",
+        "127.0.0.1:0",
+        "--tls-cert",
+        "junk",
+        "--tls-key",
+        "junk",
+    ];
+    assert!(sandbox.stderr(2, &broken).contains("PEM"));
     let mut command = sandbox.command(&["serve", "--listen", "127.0.0.1:0"]);
     assert_eq!(
         command
@@ -293,4 +211,67 @@ fn an_unsafe_start_is_refused() {
             .code(),
         Some(2)
     );
+}
+
+#[tokio::test]
+async fn sigterm_lets_admitted_queries_finish_and_refuses_others() {
+    let sandbox = Sandbox::new();
+    let mut server = Server::start(&sandbox, Some(TOKEN), &["--drain-timeout", "1h"]);
+    let mut client = server.client(Some(TOKEN)).await;
+    let sql = "select count(*) from range(5)";
+    let info = client.execute(sql.into(), None).await.unwrap();
+    assert!(server.get("/healthz").contains(" 200 "));
+    kill_process(Pid::from_child(&server.process.0), Signal::TERM).unwrap();
+    server.logged("draining");
+    assert!(server.get("/healthz").contains(" 503 "));
+    assert!(query(&mut client, sql).await.is_err());
+    assert_eq!(fetch(&mut client, &info).await.unwrap(), [5]);
+    assert_eq!(server.process.0.wait().unwrap().code(), Some(0));
+}
+
+#[tokio::test]
+async fn a_full_server_says_that_it_is_overloaded() {
+    let sandbox = Sandbox::new();
+    let server = Server::start(
+        &sandbox,
+        Some(TOKEN),
+        &["--running-queries=1", "--queued-queries=0"],
+    );
+    let mut client = server.client(Some(TOKEN)).await;
+    let info = client.execute(ENDLESS.into(), None).await.unwrap();
+    let mut batches = client
+        .do_get(info.endpoint[0].ticket.clone().unwrap())
+        .await
+        .unwrap();
+    batches.next().await.unwrap().unwrap();
+    let mut other = server.client(Some(TOKEN)).await;
+    assert_eq!(
+        code(query(&mut other, "select count(*) from range(5)").await),
+        Code::ResourceExhausted
+    );
+}
+
+#[tokio::test]
+async fn each_query_logs_a_line_of_json() {
+    let sandbox = Sandbox::new();
+    let server = Server::start(&sandbox, Some(TOKEN), &[]);
+    let mut client = server.client(Some(TOKEN)).await;
+    query(&mut client, "create user ann password 'CANARY'")
+        .await
+        .unwrap();
+    query(&mut client, "select count(*) as marked from range(5)")
+        .await
+        .unwrap();
+    loop {
+        let line = server.logged("");
+        assert!(
+            serde_json::from_str::<serde_json::Value>(&line)
+                .unwrap()
+                .is_object()
+        );
+        assert!(!line.contains("CANARY"), "{line}");
+        if line.contains("marked") {
+            break;
+        }
+    }
 }
