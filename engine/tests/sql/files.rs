@@ -3,10 +3,16 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, Float64Array, Int64Array, ListArray, RecordBatch, TimestampMicrosecondArray,
+    ArrayRef, Float64Array, Int64Array, IntervalDayTimeArray, ListArray, RecordBatch,
+    TimestampMicrosecondArray,
 };
 
-use arrow::datatypes::Float64Type;
+use arrow::datatypes::{Float64Type, IntervalDayTime, IntervalYearMonthType};
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::data_type::ByteArrayType;
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::parser::parse_message_type;
 
 use crate::harness::Lake;
 
@@ -310,6 +316,59 @@ async fn a_nan_inside_a_list_is_that_value_too() {
         &["false|true"],
     )
     .await;
+}
+
+#[tokio::test]
+async fn an_interval_keeps_its_months_days_and_time() {
+    let lake = Lake::new();
+    let days: ArrayRef = Arc::new(IntervalDayTimeArray::from(vec![IntervalDayTime::new(
+        3, 1500,
+    )]));
+    let months = ListArray::from_iter_primitive::<IntervalYearMonthType, _, _>([Some([Some(14)])]);
+    let batch = RecordBatch::try_from_iter([
+        ("d", days),
+        ("m", months.values().clone()),
+        ("l", Arc::new(months)),
+    ])
+    .unwrap();
+    // Without Arrow's own schema, as other engines write it.
+    let options = ArrowWriterOptions::new().with_skip_arrow_metadata(true);
+    let file = std::fs::File::create(lake.path("t.parquet")).unwrap();
+    let mut writer = ArrowWriter::try_new_with_options(file, batch.schema(), options).unwrap();
+    writer.write(&batch).unwrap();
+    writer.close().unwrap();
+    lake.expect(
+        "from '{dir}/t.parquet'",
+        &["3 days 1.500000000 secs|14 mons|[14 mons]"],
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn an_enum_is_text_and_must_be_utf8() {
+    let lake = Lake::new();
+    for (name, value) in [("good", &b"RED"[..]), ("bad", b"\xff")] {
+        let schema =
+            Arc::new(parse_message_type("message m { required binary e (ENUM); }").unwrap());
+        let file = std::fs::File::create(lake.path(format!("{name}.parquet"))).unwrap();
+        let mut writer = SerializedFileWriter::new(file, schema, Arc::default()).unwrap();
+        let mut group = writer.next_row_group().unwrap();
+        let mut column = group.next_column().unwrap().unwrap();
+        column
+            .typed::<ByteArrayType>()
+            .write_batch(&[value.into()], None, None)
+            .unwrap();
+        column.close().unwrap();
+        group.close().unwrap();
+        writer.close().unwrap();
+    }
+    lake.expect(
+        "select e, lower(e) from '{dir}/good.parquet' where e = 'RED'",
+        &["RED|red"],
+    )
+    .await;
+    lake.refused("from '{dir}/bad.parquet'", &["bad.parquet", "UTF-8"])
+        .await;
 }
 
 #[tokio::test]

@@ -4,13 +4,13 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
-use arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, IntervalUnit, TimeUnit};
 use parking_lot::Mutex;
 use parquet::arrow::{
     ARROW_SCHEMA_META_KEY, FieldLevels, ProjectionMask, parquet_to_arrow_field_levels,
     parquet_to_arrow_schema,
 };
-use parquet::basic::{Repetition, Type as Physical};
+use parquet::basic::{ConvertedType, Repetition, Type as Physical};
 use parquet::errors::Result;
 use parquet::file::metadata::FileMetaData;
 use parquet::schema::types::{
@@ -165,13 +165,50 @@ impl Layout {
 
 /// How to decode `leaves` of a column. Its schema stands alone, so that a wide file costs no more.
 fn levels(column: TypePtr, leaves: Range<usize>, decoded: Field) -> Result<FieldLevels> {
-    let alone = Type::group_type_builder("schema").with_fields(vec![column]);
+    let alone = Type::group_type_builder("schema").with_fields(vec![reannotated(&column)?]);
     let alone = SchemaDescriptor::new(Arc::new(alone.build()?));
     parquet_to_arrow_field_levels(
         &alone,
         ProjectionMask::leaves(&alone, leaves),
         Some(&vec![decoded].into()),
     )
+}
+
+/// The library would drop the months of an interval, so it is given twelve plain bytes to decode. It
+/// would not check that enums and JSON are UTF-8, so they are given to it as text.
+fn reannotated(column: &TypePtr) -> Result<TypePtr> {
+    let info = column.get_basic_info();
+    let changed = if column.is_group() {
+        let fields = column
+            .get_fields()
+            .iter()
+            .map(reannotated)
+            .collect::<Result<Vec<_>>>()?;
+        if fields == column.get_fields() {
+            return Ok(column.clone());
+        }
+        Type::GroupType {
+            basic_info: info.clone(),
+            fields,
+        }
+    } else if info.converted_type() == ConvertedType::INTERVAL {
+        let bytes = Type::primitive_type_builder(info.name(), Physical::FIXED_LEN_BYTE_ARRAY);
+        bytes
+            .with_length(12)
+            .with_repetition(info.repetition())
+            .build()?
+    } else if matches!(
+        info.converted_type(),
+        ConvertedType::ENUM | ConvertedType::JSON
+    ) {
+        let text = Type::primitive_type_builder(info.name(), Physical::BYTE_ARRAY);
+        text.with_converted_type(ConvertedType::UTF8)
+            .with_repetition(info.repetition())
+            .build()?
+    } else {
+        return Ok(column.clone());
+    };
+    Ok(Arc::new(changed))
 }
 
 fn as_required(leaf: &ColumnDescriptor) -> Result<TypePtr> {
@@ -221,7 +258,12 @@ fn as_decoded<'a>(
                 Dictionary(_, values) => values,
                 flat => flat,
             };
-            match (flat, leaves.next().map(|leaf| leaf.physical_type())) {
+            let leaf = leaves.next();
+            let is_enum = leaf.is_some_and(|leaf| leaf.converted_type() == ConvertedType::ENUM);
+            match (
+                if is_enum { &Utf8 } else { flat },
+                leaf.map(|leaf| leaf.physical_type()),
+            ) {
                 // As nanoseconds, dates outside 1677 to 2262 would wrap.
                 (Timestamp(_, zone), Some(Physical::INT96)) => {
                     Timestamp(TimeUnit::Microsecond, zone.clone())
@@ -291,6 +333,7 @@ fn as_seen(decoded: &DataType) -> DataType {
         },
         Decimal64(precision, scale) => Decimal128(*precision, *scale),
         Float16 => Float32,
+        Interval(_) => Interval(IntervalUnit::MonthDayNano),
         Date64 => Date32,
         other => other.clone(),
     }

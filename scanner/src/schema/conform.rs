@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, make_array, new_null_array,
+    Array, ArrayRef, AsArray, IntervalMonthDayNanoArray, ListArray, MapArray, StructArray,
+    make_array, new_null_array,
 };
 use arrow::buffer::NullBuffer;
 use arrow::compute::kernels::cmp::distinct;
 use arrow::compute::{CastOptions, cast, cast_with_options, take};
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Decimal32Type, Decimal64Type, Decimal128Type, Fields, Int32Type,
-    Int64Type,
+    Int64Type, IntervalMonthDayNano, IntervalUnit,
 };
 use arrow::error::{ArrowError, Result};
 use arrow::util::display::array_value_to_string;
@@ -47,6 +48,9 @@ pub(crate) fn conform(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         (Decimal64(_, scale), Decimal128(_, same)) if scale == same => {
             Ok(widened::<Decimal64Type, Decimal128Type>(array, to))
         }
+        (FixedSizeBinary(12), Interval(IntervalUnit::MonthDayNano)) => Ok(Arc::new(
+            IntervalMonthDayNanoArray::from_unary(array.as_fixed_size_binary(), stored_interval),
+        )),
         (Struct(_), Struct(fields)) => Ok(Arc::new(conform_struct(array.as_struct(), fields)?)),
         (List(_), List(item)) => {
             let list = array.as_list::<i32>();
@@ -79,6 +83,13 @@ pub(crate) fn conform(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         }
         _ => cast_without_loss(array, to),
     }
+}
+
+/// Parquet's months, days and milliseconds.
+fn stored_interval(bytes: &[u8]) -> IntervalMonthDayNano {
+    let parts = bytes.as_chunks().0;
+    let [months, days, millis] = [0, 1, 2].map(|part| u32::from_le_bytes(parts[part]));
+    IntervalMonthDayNano::new(months as i32, days as i32, i64::from(millis) * 1_000_000)
 }
 
 fn widened<From, To>(array: &ArrayRef, to: &DataType) -> ArrayRef

@@ -1,9 +1,11 @@
 //! The scan node of a physical plan.
 
+mod variants;
+
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::Statistics;
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
@@ -11,7 +13,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::LambdaExpr;
-use datafusion::physical_expr::projection::{ProjectionExpr, ProjectionExprs};
+use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_expr::{
     DynamicFilterTracking, EquivalenceProperties, Partitioning, PhysicalExpr, conjunction,
 };
@@ -36,7 +38,7 @@ use crate::descriptor::{Projection, ScanDescriptor};
 use crate::error::{ended, external};
 use crate::parquet::ParquetScan;
 use crate::run::{
-    NodeToken, Program, RelationResource, Request, ScanMetrics, SplitQueue, as_field, fragment,
+    NodeToken, Program, RelationResource, Request, ScanMetrics, SplitQueue, fragment,
 };
 use crate::schema::has_twin;
 
@@ -173,121 +175,8 @@ impl ScanExec {
         scan
     }
 
-    pub(super) fn in_order(&self) -> Self {
-        self.with(|scan| {
-            scan.ordered = true;
-            scan.properties = properties(self.schema(), 1);
-        })
-    }
-
-    pub(super) fn under_limit(&self) -> Self {
-        self.with(|scan| scan.request.may_end_early = true)
-    }
-
-    pub(super) fn not_retained(&self) -> Self {
-        self.with(|scan| scan.request.retained = false)
-    }
-
     fn set_schema(&mut self, schema: SchemaRef) {
         self.properties = properties(schema, self.properties.partitioning.partition_count());
-    }
-
-    /// This scan with the outputs `keys` as dictionaries, and where they then are; `None` unless
-    /// each has few values. Those also among `kept` get a second output.
-    pub(super) fn with_dictionaries(
-        &self,
-        keys: &[usize],
-        kept: &[usize],
-    ) -> Result<Option<(Self, Vec<usize>)>> {
-        let Some(first) = self
-            .files
-            .splits
-            .first()
-            .filter(|_| self.files.context.shortcuts)
-        else {
-            return Ok(None);
-        };
-        let usage = self
-            .files
-            .resource
-            .acquire()
-            .map_err(|outcome| external(ended(outcome)))?;
-        let sample = usage.open_file(&first.file).map_err(external)?;
-        let (mut outputs, mut fields) = (
-            self.request.outputs.as_ref().to_vec(),
-            self.schema().fields().to_vec(),
-        );
-        let mut positions = Vec::new();
-        for &key in keys {
-            let field = as_field(&outputs[key].expr, self.columns.fields(), &self.twins);
-            let Some(field) = field.filter(|field| {
-                !field.data_type.is_nested()
-                    && !field.data_type.is_null()
-                    && sample.has_few_values(field)
-            }) else {
-                return Ok(None);
-            };
-            let position = if kept.contains(&key) {
-                outputs.len()
-            } else {
-                key
-            };
-            if position != key {
-                outputs.push(outputs[key].clone());
-                fields.push(fields[key].clone());
-            }
-            fields[position] = Arc::new(Field::new_dictionary(
-                fields[key].name(),
-                DataType::UInt32,
-                field.data_type,
-                true,
-            ));
-            positions.push(position);
-        }
-        let scan = self.with(|scan| {
-            scan.request.outputs = outputs.into();
-            scan.request.dictionaries = positions.clone();
-            scan.set_schema(Arc::new(Schema::new(fields)));
-        });
-        Ok(Some((scan, positions)))
-    }
-
-    /// A scan of just `keys`, which are over this one's outputs, and row ids. `None` unless that
-    /// decodes fewer fields.
-    pub(super) fn with_row_ids(&self, keys: &[Expr]) -> Result<Option<Self>> {
-        if self.request.fetch.is_some()
-            || self.ordered
-            || !keys.iter().all(|key| self.can_evaluate(key))
-        {
-            return Ok(None);
-        }
-        let named = |key: &Expr| {
-            Ok(ProjectionExpr::new(
-                self.request.outputs.unproject_expr(key)?,
-                fmt_sql(key.as_ref()).to_string(),
-            ))
-        };
-        let outputs = ProjectionExprs::new(keys.iter().map(named).collect::<Result<Vec<_>>>()?);
-        let mut fields = outputs.project_schema(&self.columns)?.fields().to_vec();
-        fields.push(Arc::new(Field::new("row_id", DataType::UInt64, false)));
-        let scan = self.with(|scan| {
-            scan.request.outputs = outputs;
-            scan.request.row_ids = true;
-            scan.set_schema(Arc::new(Schema::new(fields)));
-        });
-        Ok(
-            (scan.descriptor()?.projection.0.len() < self.descriptor()?.projection.0.len())
-                .then_some(scan),
-        )
-    }
-
-    /// The outputs of just these rows, in the order of their ids.
-    pub(super) fn only_rows(&self, ids: Arc<[u64]>) -> Self {
-        self.in_order().with(|scan| {
-            scan.request.filters.clear();
-            scan.request.dynamic_filters.clear();
-            scan.request.only_rows = Some(ids);
-        })
     }
 
     /// Whether the outputs are other than the request's expressions say.
