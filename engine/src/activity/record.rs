@@ -1,5 +1,6 @@
 //! One running statement, as others may see and end it.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -181,5 +182,11 @@ impl Record {
                 .and_then(|outcome| outcome.into_result().err())
                 .map(|error| shortened(error.to_string())),
         }
+    }
+}
+
+impl fmt::Debug for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.handle, f)
     }
 }

@@ -144,8 +144,8 @@ impl Job {
     fn execute(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Batches> {
         let state = self.context.planner.state();
         let runtime = RuntimeEnv {
-            memory_pool: Arc::new(SharePool::new(&self.context.record.memory)),
-            disk_manager: spill::disk_manager().map_err(from_datafusion)?,
+            memory_pool: Arc::new(SharePool::new(&self.context.record)),
+            disk_manager: spill::disk_manager(&self.context.record).map_err(from_datafusion)?,
             ..RuntimeEnv::clone(state.runtime_env())
         };
         // A physical plan holds its functions, so the task needs no copy of their registries.

@@ -1,6 +1,7 @@
 //! A query's share of the budget, as DataFusion's operators see it.
 
 use std::fmt;
+use std::sync::Arc;
 
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::memory_pool::{
@@ -8,7 +9,10 @@ use datafusion::execution::memory_pool::{
 };
 use parking_lot::Mutex;
 use trawl_options::ByteSize;
-use trawl_resources::{Reservation, Share};
+use trawl_resources::Reservation;
+
+use crate::activity::Record;
+use crate::error::external;
 
 /// Operators that can spill do so beyond this much of the share, which leaves room for those
 /// beside them that cannot.
@@ -51,6 +55,7 @@ impl Role {
 
 #[derive(Debug)]
 pub(super) struct SharePool {
+    record: Arc<Record>,
     spill_at_bytes: u64,
     merges_bytes: u64,
     limit_bytes: u64,
@@ -71,9 +76,11 @@ struct State {
 }
 
 impl SharePool {
-    pub fn new(share: &Share) -> Self {
+    pub fn new(record: &Arc<Record>) -> Self {
+        let share = &record.memory;
         let percent = |percent: u64| share.limit_bytes() / 100 * percent;
         Self {
+            record: record.clone(),
             spill_at_bytes: percent(SPILL_AT_PERCENT),
             merges_bytes: percent(MERGES_PERCENT),
             limit_bytes: percent(OPERATORS_PERCENT),
@@ -165,6 +172,8 @@ impl MemoryPool for SharePool {
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
+        // A sort that is spilling never yields. Refused, it writes what it has, and that fails too.
+        self.record.check().map_err(external)?;
         let Some(role) = charged_role(reservation) else {
             return Ok(());
         };
@@ -187,7 +196,7 @@ impl MemoryPool for SharePool {
         if !has_room {
             return Err(refuse(&format_args!(
                 "out of memory: the query's operators need more than the {} that they may use; \
-                 raise --memory-limit",
+                 raise --memory-limit or query.memory-limit",
                 ByteSize(self.limit_bytes.next_multiple_of(1 << 20)),
             )));
         }

@@ -13,14 +13,16 @@ use datafusion::execution::{SpillFile, SpillWriter, TempFileFactory};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 
+use crate::activity::Record;
+
 const READ_BYTES: usize = 256 * 1024;
 
 /// Each run that a merge opens has a task and buffers of its own.
 const MERGE_FAN_IN: usize = 32;
 
-pub(super) fn disk_manager() -> Result<Arc<DiskManager>> {
+pub(super) fn disk_manager(record: &Arc<Record>) -> Result<Arc<DiskManager>> {
     let manager = DiskManager::builder()
-        .with_temp_file_factory(Arc::new(Nameless))
+        .with_temp_file_factory(Arc::new(Nameless(record.clone())))
         .with_max_spill_merge_fan_in(MERGE_FAN_IN);
     Ok(Arc::new(manager.build()?))
 }
@@ -34,24 +36,27 @@ fn explain(error: io::Error) -> io::Error {
     io::Error::new(error.kind(), message)
 }
 
-struct Nameless;
+struct Nameless(Arc<Record>);
 
 impl TempFileFactory for Nameless {
     fn create_temp_file(&self, _description: &str) -> Result<Arc<dyn SpillFile>> {
-        Ok(Arc::new(Spill(Arc::new(
-            tempfile::tempfile().map_err(explain)?,
-        ))))
+        let file = Arc::new(tempfile::tempfile().map_err(explain)?);
+        let record = self.0.clone();
+        Ok(Arc::new(Spill { file, record }))
     }
 }
 
 #[derive(Clone)]
-struct Spill(Arc<File>);
+struct Spill {
+    file: Arc<File>,
+    record: Arc<Record>,
+}
 
 impl Spill {
     /// Empty at the end of what has been written.
     fn read_at(&self, offset: u64) -> io::Result<Bytes> {
         let mut bytes = vec![0; READ_BYTES];
-        let length = self.0.read_at(&mut bytes, offset).map_err(explain)?;
+        let length = self.file.read_at(&mut bytes, offset).map_err(explain)?;
         bytes.truncate(length);
         Ok(bytes.into())
     }
@@ -59,7 +64,7 @@ impl Spill {
 
 impl SpillFile for Spill {
     fn size(&self) -> Option<u64> {
-        self.0.metadata().ok().map(|file| file.len())
+        self.file.metadata().ok().map(|file| file.len())
     }
 
     fn read_stream(&self) -> Result<BoxStream<'static, Result<Bytes>>> {
@@ -80,7 +85,8 @@ impl SpillFile for Spill {
 
 impl Write for Spill {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes).map_err(explain)
+        self.record.check().map_err(io::Error::other)?;
+        self.file.write(bytes).map_err(explain)
     }
 
     fn flush(&mut self) -> io::Result<()> {

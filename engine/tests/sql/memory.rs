@@ -48,7 +48,7 @@ async fn a_sort_of_rows_that_are_all_key_spills() {
     let plan = lake.rows(&format!("explain analyze {sql}")).await;
     let total = plan.last().unwrap();
     assert!(
-        total.starts_with("Total: rows=2500000,") && !total.ends_with("spilled_bytes=0"),
+        total.starts_with("Total: rows=2500000,") && !total.contains("spilled_bytes=0,"),
         "{total}"
     );
 }

@@ -134,7 +134,21 @@ async fn system_options_lists_ranges_defaults_and_levels() {
         lake.rows("from SYSTEM.Options").await.len(),
         trawl_options::declarations().count()
     );
-    lake.expect("show tables from system", &["options"]).await;
-    lake.refused("from system.option", &["system has: options"])
-        .await;
+    lake.expect(
+        "show tables from system",
+        &[
+            "attempts",
+            "caches",
+            "options",
+            "queries",
+            "resources",
+            "threads",
+        ],
+    )
+    .await;
+    lake.refused(
+        "from system.option",
+        &["system has: attempts, caches, options"],
+    )
+    .await;
 }

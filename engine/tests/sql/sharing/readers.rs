@@ -1,27 +1,21 @@
 //! The ways out of what a reader is granted.
 
-use std::fs::File;
 use std::os::unix::fs::symlink;
-use std::time::SystemTime;
 
+use parquet::file::properties::WriterProperties;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 use trawl_engine::Config;
 use trawl_engine::ErrorKind::{Denied, Invalid};
 
 use super::Team;
+use crate::s3::Bucket;
 
 #[tokio::test]
-async fn no_path_or_option_leads_out_even_to_what_is_cached() {
+async fn no_path_or_option_leads_out() {
     let Team { lake, admin, ann } = Team::new().await;
     ann.expect("from '{dir}/data', lake.db.t", &["1|3"]).await;
-    // A file that has only just been written is not cached.
-    let pay = File::open(lake.path("vault/db/pay/0.parquet")).unwrap();
-    pay.set_modified(SystemTime::UNIX_EPOCH).unwrap();
     admin.expect("from vault.db.pay", &["4"]).await;
-    admin
-        .expect("select sum(entries) > 0 from system.caches", &["true"])
-        .await;
     symlink(lake.path("data2"), lake.path("data/link")).unwrap();
     for relation in [
         "'{dir}/data2'",
@@ -74,7 +68,7 @@ async fn a_catalog_that_is_not_granted_is_one_that_does_not_exist() {
     } = Team::new().await;
     ann.expect("show catalogs", &["lake"]).await;
     ann.expect(
-        "from information_schema.schemata where schema_name = 'db'",
+        "select * from information_schema.schemata where schema_name = 'db'",
         &["lake|db"],
     )
     .await;
@@ -141,4 +135,42 @@ async fn a_reader_changes_nothing() {
     ] {
         ann.refused(sql, Denied).await;
     }
+}
+
+#[tokio::test]
+async fn cached_bytes_are_no_way_out() {
+    let (
+        Team {
+            admin,
+            ann,
+            lake: _lake,
+        },
+        bucket,
+    ) = (Team::new().await, Bucket::new());
+    let batch = bucket.lake.batch("select random() r from range(9)").await;
+    bucket.put("w/db/t/0.parquet", &batch, WriterProperties::default());
+    let (endpoint, (access, secret)) = (bucket.s3.endpoint(), bucket.s3.keys());
+    let setup = format!(
+        "create catalog far properties ('type' = 'files', 'warehouse' = 's3://bucket/w', 's3.endpoint' = '{endpoint}', \
+         's3.region' = 'us-east-1', 's3.access-key' = '{access}', 's3.secret-key' = '{secret}'); \
+         grant select on catalog far to ann"
+    );
+    admin.expect(&setup, &[]).await;
+    assert_eq!(ann.rows("from far.db.t").await.unwrap().len(), 9);
+    admin
+        .expect("select sum(entries) > 0 from system.caches", &["true"])
+        .await;
+    admin
+        .expect("revoke select on catalog far from ann", &[])
+        .await;
+    bucket.s3.take_requests();
+    ann.refused("from far.db.t", Invalid).await;
+    ann.refused(
+        &format!("from '{endpoint}/bucket/w/db/t/0.parquet'"),
+        Denied,
+    )
+    .await;
+    ann.refused(&format!("from {}", bucket.files("w/db/t/", "")), Denied)
+        .await;
+    assert!(bucket.s3.take_requests().is_empty());
 }

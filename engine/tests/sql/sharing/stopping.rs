@@ -44,7 +44,6 @@ async fn a_long_computation_is_killed_though_it_has_the_only_thread() {
             held = now;
             yield_now().await;
         }
-        let killed = std::time::Instant::now();
         lake.session.kill(id).unwrap();
         assert_eq!(
             client.await.unwrap().unwrap_err().kind(),
@@ -52,7 +51,6 @@ async fn a_long_computation_is_killed_though_it_has_the_only_thread() {
             "{sql}"
         );
         lake.assert_idle().await;
-        eprintln!("MEASURE {:?} held={held} {sql}", killed.elapsed());
     }
 }
 
@@ -106,7 +104,7 @@ async fn a_drain_lets_queries_go_on_until_they_are_cancelled() {
     assert!(error.to_string().ends_with("the server is stopping"));
 }
 
-/// The filter hashes 72 GB, many times what a few cores do within the timeout, and the window is a small
+/// The filter hashes 36 GB for each core, several times what one does within the timeout, and the window is a small
 /// part of that.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_scan_that_cannot_meet_its_timeout_is_cancelled_early() {
@@ -124,10 +122,13 @@ async fn a_scan_that_cannot_meet_its_timeout_is_cancelled_early() {
         )
         .unwrap();
     }
-    let sql = "set query.timeout = '20s'; set query.sampling-window = 20; \
-        select count(*) from '{dir}/t' where md5(repeat(s, 30000)) = ''";
+    let repeats = 15_000 * std::thread::available_parallelism().unwrap().get();
+    let sql = format!(
+        "set query.timeout = '20s'; set query.sampling-window = 20; \
+        select count(*) from '{{dir}}/t' where md5(repeat(s, {repeats})) = ''"
+    );
     let error = lake
-        .refused(sql, &["cancelled early", "forecast", "is left"])
+        .refused(&sql, &["cancelled early", "forecast", "is left"])
         .await;
     assert_eq!(error.kind(), TimedOut);
 }

@@ -62,3 +62,37 @@ async fn the_history_is_bounded_and_the_metrics_count_on() {
         )
         .await;
 }
+
+#[tokio::test]
+async fn a_statement_is_logged_once_as_json_without_its_secrets() {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let lines = tracing_subscriber::fmt()
+        .with_env_filter("trawl::query=info")
+        .with_writer(log.reopen().unwrap());
+    lines
+        .with_ansi(false)
+        .without_time()
+        .with_level(false)
+        .with_target(false)
+        .init();
+    let Team {
+        ann, lake: _lake, ..
+    } = Team::new().await;
+    let rows = ann.start("select\n'http://u:CANARY@host/'").await.unwrap();
+    let id = rows.id();
+    ann.session.kill(id).unwrap();
+    drop(rows);
+    let log = std::fs::read_to_string(log.path()).unwrap();
+    assert!(log.contains("create user ann") && !log.contains("password 'CANARY"));
+    let own: Vec<_> = log
+        .lines()
+        .filter(|line| line.contains(&id.to_string()))
+        .collect();
+    assert_eq!(own.len(), 1);
+    assert!(!own[0].contains("CANARY"));
+    let line: serde_json::Value = serde_json::from_str(own[0]).unwrap();
+    assert_eq!(
+        (&line["user"], &line["state"]),
+        (&"ann".into(), &"cancelled".into())
+    );
+}
