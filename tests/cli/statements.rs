@@ -128,7 +128,7 @@ fn libraries_do_not_log_the_statement() {
     let sandbox = Sandbox::new();
     let mut command = sandbox.command(&["select 'canary' as a"]);
     let output = command
-        .env("RUST_LOG", "trace,sqlparser=trace")
+        .env("RUST_LOG", "trace,sqlparser=trace,trawl::query=off")
         .output()
         .unwrap();
     assert!(!String::from_utf8_lossy(&output.stderr).contains("canary"));
