@@ -1,6 +1,7 @@
 //! The `trawl` command: runs SQL and writes its results, or serves it to others.
 
 mod args;
+mod demote;
 mod failure;
 mod log;
 mod output;

@@ -11,6 +11,7 @@ use trawl_engine::{Config, Engine, Grant};
 use trawl_server::{Exposure, Monitor, Server, Service, Tls, Token};
 
 use crate::args::{EngineArgs, ServeArgs};
+use crate::demote;
 use crate::failure::{Failure, Result, tell};
 use crate::supervisor::Supervisor;
 
@@ -30,7 +31,7 @@ pub fn run(args: ServeArgs, engine_args: EngineArgs) -> Result<()> {
 async fn serve(
     args: ServeArgs,
     engine_args: EngineArgs,
-    workers: Handle,
+    [workers, long_tasks]: [Handle; 2],
     drain: CancellationToken,
 ) -> Result<()> {
     let (server, monitor) = bind(&args).await.map_err(Failure::usage)?;
@@ -40,6 +41,7 @@ async fn serve(
         ..engine_args.config()
     })
     .map_err(Failure::usage)?;
+    demote::long_tasks_to(long_tasks, engine.clone())?;
     let token = token(&engine)?;
     let grant = Grant::prefixes(&args.allow, &[engine.home().path().to_owned()])
         .map_err(|error| Failure::usage(error.context("--allow")))?;

@@ -19,29 +19,43 @@ const GRACE: Duration = Duration::from_secs(2);
 /// While one exists, Ctrl-C and SIGTERM return through the caller, so that its guards clean up.
 pub struct Supervisor {
     workers: Runtime,
-    /// A server's calls run here, so that they do not queue behind the tasks of heavy queries.
-    calls: Option<Runtime>,
+    server: Option<ServerRuntimes>,
     /// A runtime of its own hears a signal even when every worker is busy.
     watcher: Runtime,
     interrupt: Signal,
     terminate: Signal,
 }
 
+/// Threads of their own let the system preempt a heavy query in favour of a call or a short query.
+struct ServerRuntimes {
+    calls: Runtime,
+    /// Where a query's tasks go once they have computed for a while.
+    long_tasks: Runtime,
+}
+
 impl Supervisor {
     pub fn new() -> Result<Self> {
-        Self::start(false).map_err(unstarted)
+        Self::start(None).map_err(unstarted)
     }
 
     /// Its work runs apart from the [workers](Self::workers).
     pub fn for_server() -> Result<Self> {
-        Self::start(true).map_err(unstarted)
+        let (calls, long_tasks) = (threads("trawl-call").build(), threads("trawl-long").build());
+        let (calls, long_tasks) = (calls.map_err(unstarted)?, long_tasks.map_err(unstarted)?);
+
+        Self::start(Some(ServerRuntimes { calls, long_tasks })).map_err(unstarted)
     }
 
-    pub fn workers(&self) -> Handle {
-        self.workers.handle().clone()
+    /// Where a query's tasks start, and where the long ones may go.
+    pub fn workers(&self) -> [Handle; 2] {
+        let long_tasks = self
+            .server
+            .as_ref()
+            .map_or(&self.workers, |it| &it.long_tasks);
+        [self.workers.handle().clone(), long_tasks.handle().clone()]
     }
 
-    fn start(is_server: bool) -> io::Result<Self> {
+    fn start(server: Option<ServerRuntimes>) -> io::Result<Self> {
         let watcher = Builder::new_current_thread().enable_io().build()?;
         let (interrupt, terminate) = {
             let _inside = watcher.enter();
@@ -50,17 +64,9 @@ impl Supervisor {
                 signal(SignalKind::terminate())?,
             )
         };
-        let mut workers = threads("trawl-worker");
-        if is_server {
-            // A new query's tasks arrive from outside, and go ahead of those that have had a turn.
-            workers.global_queue_interval(1);
-        }
-        let calls = is_server
-            .then(|| threads("trawl-call").build())
-            .transpose()?;
         Ok(Self {
-            workers: workers.build()?,
-            calls,
+            workers: threads("trawl-worker").build()?,
+            server,
             watcher,
             interrupt,
             terminate,
@@ -79,7 +85,8 @@ impl Supervisor {
         work: impl Future<Output = Result<()>> + Send + 'static,
         drain: Option<CancellationToken>,
     ) -> Result<()> {
-        let work = self.calls.as_ref().unwrap_or(&self.workers).spawn(work);
+        let runtime = self.server.as_ref().map_or(&self.workers, |it| &it.calls);
+        let work = runtime.spawn(work);
         let terminated = async {
             if let Some(drain) = drain {
                 self.terminate.recv().await;
@@ -95,7 +102,8 @@ impl Supervisor {
                 done = work => done?,
             }
         });
-        for runtime in self.calls.into_iter().chain([self.workers]) {
+        let of_server = self.server.map(|it| [it.calls, it.long_tasks]);
+        for runtime in of_server.into_iter().flatten().chain([self.workers]) {
             runtime.shutdown_timeout(GRACE);
         }
         outcome
