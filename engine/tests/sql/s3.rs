@@ -211,6 +211,30 @@ async fn other_columns_are_fetched_only_for_the_pages_that_pass() {
 }
 
 #[tokio::test]
+async fn pages_fetched_with_the_filters_are_not_followed_by_their_whole_chunk() {
+    let bucket = Bucket::new();
+    bucket
+        .put_sql(
+            "t/a.parquet",
+            "select id, (id % 7)::int m, sha512(id::varchar) h from range(60000) r(id)",
+        )
+        .await;
+    let files = bucket.files("t/", ", 'file-reader-async-threshold' => '1 MB'");
+    bucket
+        .lake
+        .expect(
+            &format!("select sum(m) from {files} where id between 7000 and 7006"),
+            &["21"],
+        )
+        .await;
+    assert_eq!(
+        bucket.keys_read().len(),
+        2,
+        "a footer, and one page of each column"
+    );
+}
+
+#[tokio::test]
 async fn a_limit_fetches_one_row_group_of_one_file() {
     let bucket = Bucket::new();
     for name in ["a", "b", "c"] {

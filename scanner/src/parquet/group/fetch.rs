@@ -36,11 +36,11 @@ impl GroupScan {
     }
 
     pub(super) async fn fetch(&mut self, inputs: &[usize]) -> Result<()> {
-        if self.selection.count() == 0
-            || self
-                .stored(inputs)
-                .all(|(_, column)| self.has_every_page(column))
-        {
+        let lacking = || {
+            self.stored(inputs)
+                .filter(|(_, column)| !self.has_selected_pages(column))
+        };
+        if self.selection.count() == 0 || lacking().next().is_none() {
             return Ok(());
         }
         let (scan, group) = (self.scan.clone(), self.group);
@@ -55,7 +55,7 @@ impl GroupScan {
         };
 
         let mut ranges = Vec::new();
-        for (_, column) in self.stored(inputs) {
+        for (_, column) in lacking() {
             for leaf in column.leaves.clone() {
                 let chunk = chunk_range(file.chunk(group, leaf));
                 // Filling the cache is never worth a request.
@@ -79,6 +79,32 @@ impl GroupScan {
         file.fetch(&scan.reader, &mut self.fetched, ranges)
             .await
             .map_err(external)
+    }
+
+    fn has_selected_pages(&self, column: &StoredColumn) -> bool {
+        let file = &self.split().file;
+        let by_index = |index: &PageIndex| {
+            let ranges = |leaf| {
+                pages_holding(
+                    self.selection.spans(),
+                    chunk_range(file.chunk(self.group, leaf)),
+                    index.pages(self.group, leaf),
+                    self.rows,
+                )
+            };
+            column
+                .leaves
+                .clone()
+                .flat_map(ranges)
+                .all(|range| self.fetched.holds(&range))
+        };
+        self.has_every_page(column)
+            || file
+                .footer
+                .page_index
+                .get()
+                .and_then(Option::as_ref)
+                .is_some_and(by_index)
     }
 
     pub(super) fn has_every_page(&self, column: &StoredColumn) -> bool {
