@@ -16,7 +16,9 @@ use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::joins::{
     HashJoinExec, NestedLoopJoinExec, NestedLoopJoinExecBuilder,
 };
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::stream::{
+    RecordBatchReceiverStreamBuilder, RecordBatchStreamAdapter,
+};
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties,
 };
@@ -136,11 +138,35 @@ impl ExecutionPlan for YieldExec {
             }
             Some((input.next().await?, (input, began)))
         });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(
-            self.schema(),
-            batches.fuse(),
-        )))
+        let batches = Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.fuse()));
+        // A lone partition may be polled by the client's own task, which must stay free to leave.
+        let is_lone = self.properties().partitioning.partition_count() == 1;
+        let hash_join = self.0.downcast_ref::<HashJoinExec>();
+        let may_not_return = self.0.is::<NestedLoopJoinExec>()
+            || hash_join.is_some_and(|join| join.filter().is_some());
+        Ok(if is_lone && may_not_return {
+            in_own_task(batches)
+        } else {
+            batches
+        })
     }
+}
+
+/// The task starts at the first poll, and is aborted when the stream is dropped.
+fn in_own_task(mut batches: SendableRecordBatchStream) -> SendableRecordBatchStream {
+    let schema = batches.schema();
+    let started = stream::once(async move {
+        let mut receiver = RecordBatchReceiverStreamBuilder::new(batches.schema(), 1);
+        let sender = receiver.tx();
+        receiver.spawn(async move {
+            while let Some(batch) = batches.next().await
+                && sender.send(Ok(batch?)).await.is_ok()
+            {}
+            Ok(())
+        });
+        receiver.build()
+    });
+    Box::pin(RecordBatchStreamAdapter::new(schema, started.flatten()))
 }
 
 /// A filter that fails once its query has ended.

@@ -143,3 +143,20 @@ async fn a_file_replaced_after_the_first_row_is_an_error() {
     assert!(error.to_string().contains("already delivered"), "{error}");
     lake.assert_idle().await;
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_client_can_leave_a_join_that_never_gives_a_batch() {
+    let lake = Lake::new();
+    let never = "a.x * a.x + b.x * b.x = -1 - a.x";
+    for on in [never.to_owned(), format!("a.x % 2 = b.x % 2 and {never}")] {
+        let sql = format!("select * from range(1000000) a(x) join range(1000000) b(x) on {on}");
+        let mut rows = lake.start(&sql).await.unwrap();
+        // Every poll comes back, however long the join goes on.
+        for _ in 0..1000 {
+            assert!(futures::poll!(futures::StreamExt::next(&mut rows)).is_pending());
+            tokio::task::yield_now().await;
+        }
+        drop(rows);
+        lake.assert_idle().await;
+    }
+}
