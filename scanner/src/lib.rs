@@ -36,5 +36,6 @@ pub use cache::CacheFigures;
 pub use descriptor::{ProjectedField, Projection, ScanDescriptor, Split};
 pub use plan::{ScanExec, configure, physical_rules};
 pub use run::ScanMeter;
+pub use schema::same_name;
 pub use service::{RelationSpec, ScanContext, Scanner, StatementHints};
 pub use storage::{File, Grant, IoStats};

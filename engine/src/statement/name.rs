@@ -6,6 +6,8 @@ use datafusion::sql::sqlparser::ast::Ident;
 use trawl_catalog::{LOCAL, MAIN, TableName};
 use trawl_options::redact_url;
 
+pub(crate) use trawl_scanner::same_name;
+
 use crate::{Error, Result};
 
 /// The catalog and database in use.
@@ -67,11 +69,4 @@ impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&redact_url(&self.0.join(".")))
     }
-}
-
-/// Whether two names differ in letter case at most.
-pub(crate) fn same_name(a: &str, b: &str) -> bool {
-    a.chars()
-        .flat_map(char::to_lowercase)
-        .eq(b.chars().flat_map(char::to_lowercase))
 }

@@ -7,7 +7,8 @@ mod union;
 mod widen;
 
 pub(crate) use conform::{conform, struct_child};
-pub(crate) use names::{find_field, has_twin, same_name};
+pub use names::same_name;
+pub(crate) use names::{find_field, has_twin};
 pub(crate) use partition::{partition_fields, partition_value, partitions};
 pub(crate) use union::{UnionColumn, union_by_name};
 pub(crate) use widen::{in_zone, list_of, map_of, widens_to};

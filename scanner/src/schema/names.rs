@@ -2,7 +2,8 @@
 
 use arrow::datatypes::Fields;
 
-pub(crate) fn same_name(a: &str, b: &str) -> bool {
+/// Whether two names are equal but for letter case.
+pub fn same_name(a: &str, b: &str) -> bool {
     if a.is_ascii() && b.is_ascii() {
         a.eq_ignore_ascii_case(b)
     } else {
