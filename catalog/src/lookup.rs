@@ -1,6 +1,6 @@
 //! From a name to what a scan needs, in two steps, so that the caller can authorize in between.
 
-use trawl_options::{Level, ReaderOptions, ReaderOverrides, StoreOptions};
+use trawl_options::{ReaderOptions, ReaderOverrides, StoreOptions};
 
 use crate::catalog::in_catalog;
 use crate::config::store_options;
@@ -53,13 +53,9 @@ impl Table {
     }
 
     fn new(name: &TableName, found: DiscoveredTable, config: &CatalogConfig) -> Self {
-        let mut own = ReaderOverrides::new(Level::Table);
-        // Another engine, or a machine with more cores, may have stored what is out of range here.
-        let warnings = (found.options.iter())
-            .filter(|(key, _)| ReaderOverrides::knows(key))
-            .filter_map(|(key, value)| own.set(key, value).err())
-            .map(|error| format!("table {name}: a stored option is ignored: {error}"))
-            .collect();
+        let stored = found.options.iter().map(|(key, value)| (&**key, &**value));
+        let (own, ignored) = ReaderOverrides::stored(stored);
+        let warnings = (ignored.iter().map(|cause| format!("table {name}: {cause}"))).collect();
         Self {
             location: found.location,
             format: found.format,

@@ -45,6 +45,18 @@ impl ReaderOverrides {
         Ok(())
     }
 
+    /// The reader options among what a table stores, and a warning for each that is ignored: another
+    /// engine, or a machine with more cores, may have stored what is out of range here.
+    pub fn stored<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> (Self, Vec<String>) {
+        let mut stored = Self::new(Level::Table);
+        let warnings = (pairs.into_iter())
+            .filter(|(key, _)| Self::knows(key))
+            .filter_map(|(key, value)| stored.set(key, value).err())
+            .map(|error| format!("a stored option is ignored: {error}"))
+            .collect();
+        (stored, warnings)
+    }
+
     /// What this level sets, completed from `base`.
     #[must_use]
     pub fn over(&self, base: &Self) -> Self {
@@ -105,6 +117,18 @@ impl ReaderOptions {
             }
         }
         options
+    }
+
+    /// These options, with those of `lower` in place of any from a lesser level.
+    #[must_use]
+    pub fn completed_by(&self, lower: &ReaderOverrides) -> Self {
+        let lower = Self::resolve([lower]).0;
+        Self(std::array::from_fn(|key| {
+            match lower[key].level > self.0[key].level {
+                true => lower[key],
+                false => self.0[key],
+            }
+        }))
     }
 
     /// `read.batch-size`: the most rows in a decoded batch.

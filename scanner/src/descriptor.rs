@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 use trawl_options::ReaderOptions;
 use trawl_resources::{Error, Result};
 
+use crate::format::{ColumnMap, Mask, ParquetFile};
+use crate::parquet::OpenFile;
 use crate::storage::File;
 
 /// What one scan reads. It holds no credentials.
@@ -30,6 +32,63 @@ pub struct ScanDescriptor {
 pub struct Split {
     pub file: File,
     pub row_groups: Range<usize>,
+    /// For a table's file. A bare one's columns are found by name, and in its folders.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub columns: Option<Arc<ColumnMap>>,
+    /// One bit for each row of these row groups, clear if it is deleted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub live: Option<Mask>,
+}
+
+impl Split {
+    /// A small file is one split, and a large one has one for each row group.
+    pub(crate) fn of_file(
+        open: &OpenFile,
+        options: &ReaderOptions,
+    ) -> impl Iterator<Item = Self> + use<> {
+        let (file, groups) = (open.file.clone(), open.row_groups());
+        let is_small = file.size() < options.async_threshold_bytes();
+        let step = if is_small { groups.max(1) } else { 1 };
+        (0..groups).step_by(step).map(move |first| Self {
+            file: file.clone(),
+            row_groups: first..first + step,
+            columns: None,
+            live: None,
+        })
+    }
+
+    pub(crate) fn of_table_file(
+        file: &ParquetFile,
+        open: &OpenFile,
+        options: &ReaderOptions,
+    ) -> Result<Vec<Self>> {
+        if let Some(Mask(live)) = file
+            .live
+            .as_ref()
+            .filter(|live| live.0.len() != open.rows())
+        {
+            return Err(Error::bad_data(format!(
+                "'{}' has {} rows, and its table says {}",
+                file.file.name(),
+                open.rows(),
+                live.len()
+            )));
+        }
+        let first_rows = open.first_rows();
+        let mapped = |split: Self| {
+            let (start, end) = (
+                first_rows[split.row_groups.start],
+                first_rows[split.row_groups.end],
+            );
+            let of_split = |Mask(live): &Mask| Mask(live.slice(start, end - start));
+            Self {
+                columns: Some(file.columns.clone()),
+                live: file.live.as_ref().map(of_split),
+                ..split
+            }
+        };
+        Ok(Self::of_file(open, options).map(mapped).collect())
+    }
 }
 
 /// A column, or a field inside one.

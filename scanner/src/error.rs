@@ -22,3 +22,13 @@ pub(crate) fn panic_message(panic: &(dyn std::any::Any + Send)) -> &str {
     text.or_else(|| panic.downcast_ref::<&str>().copied())
         .unwrap_or("the decoder gave up")
 }
+
+/// Gives back what [`external`] wrapped.
+pub(crate) fn internal(error: DataFusionError) -> Error {
+    match error.find_root() {
+        DataFusionError::External(cause) if let Some(ours) = cause.downcast_ref::<Error>() => {
+            ours.clone()
+        }
+        other => Error::invalid(other.strip_backtrace()),
+    }
+}

@@ -12,12 +12,14 @@
 //! | `run` | Fragments, their split queue and read-ahead |
 //! | `filter` | Pruning by bounds, and testing rows |
 //! | `parquet` | Footers, indexes and decoding |
+//! | `format` | What other formats implement, and what the scan lends them |
 
 mod bind;
 mod cache;
 mod descriptor;
 mod error;
 mod filter;
+pub mod format;
 mod packed;
 mod parquet;
 mod plan;
@@ -37,5 +39,5 @@ pub use descriptor::{ProjectedField, Projection, ScanDescriptor, Split};
 pub use plan::{ScanExec, configure, physical_rules};
 pub use run::ScanMeter;
 pub use schema::same_name;
-pub use service::{RelationSpec, ScanContext, Scanner, StatementHints};
+pub use service::{PARQUET, RelationSpec, ScanContext, Scanner, StatementHints};
 pub use storage::{File, Grant, IoStats};

@@ -11,10 +11,13 @@ use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::logical_expr::utils::{conjunction, disjunction, split_conjunction_owned};
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
 use datafusion::physical_expr::PhysicalExpr;
 use parking_lot::Mutex;
 
+use crate::filter::Filter;
+use crate::format::Predicate;
 use crate::plan::BoundTable;
 use crate::schema::{partition_value, same_name};
 use crate::storage::FolderFilter;
@@ -56,12 +59,47 @@ impl Outline {
         Ok(outline)
     }
 
-    pub fn demand(&self, table: &Arc<BoundTable>, keys: &[Field]) -> Demand {
+    fn scans_of(&self, table: &Arc<BoundTable>) -> Vec<&TableScan> {
         let is_ours = |scan: &&TableScan| {
             source_as_provider(&scan.source)
                 .is_ok_and(|other| std::ptr::addr_eq(Arc::as_ptr(&other), Arc::as_ptr(table)))
         };
-        let scans: Vec<_> = self.scans.iter().filter(is_ours).collect();
+        self.scans.iter().filter(is_ours).collect()
+    }
+
+    /// What a row of `table` satisfies if some scan wants it; nothing, unless the plan `prunes`. `None` if
+    /// the table is never scanned.
+    pub fn predicate(
+        &self,
+        table: &Arc<BoundTable>,
+        state: &SessionState,
+        prunes: bool,
+    ) -> Option<Predicate> {
+        let scans = self.scans_of(table);
+        let columns = scans.first()?.source.schema();
+        let of_scan = |scan: &&TableScan| {
+            let steady = scan.filters.iter().filter(|filter| !filter.is_volatile());
+            conjunction(steady.cloned().map(unnormalize_col))
+        };
+        let compile = || {
+            let any = disjunction(scans.iter().map(of_scan).collect::<Option<Vec<_>>>()?)?;
+            let schema = DFSchema::try_from(columns.clone()).ok()?;
+            let each = split_conjunction_owned(any).into_iter();
+            let each: Vec<_> = each
+                .filter_map(|it| state.create_physical_expr(it, &schema).ok())
+                .collect();
+            let conditions = Filter::new(columns.clone(), &each, Vec::new())
+                .ok()?
+                .current()
+                .ok()?;
+            let names = columns.fields().iter().map(|it| Some(it.name().clone()));
+            Some(Predicate::new(columns.clone(), names.collect(), conditions))
+        };
+        Some(prunes.then(compile).flatten().unwrap_or_default())
+    }
+
+    pub fn demand(&self, table: &Arc<BoundTable>, keys: &[Field]) -> Demand {
+        let scans = self.scans_of(table);
         let conditions = |scan: &&TableScan| {
             let on_keys = |filter: &Expr| {
                 Some((

@@ -2,11 +2,15 @@
 //!
 //! DataFusion wants a schema before it plans filters, yet filters decide which files give the schema.
 //! So a statement is planned against a provisional schema, the files that this plan asks for are
-//! bound, and it is planned again until the schema stands still.
+//! bound, and it is planned again until the schema stands still. A table format has its own
+//! schema, and is asked for its files once the plan is final.
 
 mod columns;
 mod demand;
+mod detect;
+mod opening;
 mod relation;
+mod table;
 
 use std::sync::Arc;
 
@@ -17,9 +21,13 @@ use datafusion::logical_expr::LogicalPlan;
 use futures::future::try_join_all;
 
 use self::demand::Outline;
+use self::detect::{Detected, detect};
 use self::relation::{Basis, Relation};
+use self::table::TableRelation;
 use crate::error::external;
-use crate::storage::File;
+use crate::format::RelationIo;
+use crate::service::PARQUET;
+use crate::storage::{Access, File};
 use crate::{RelationSpec, ScanContext, Scanner};
 
 /// Plans that may change the schema before every file is bound instead.
@@ -34,7 +42,55 @@ pub struct Bound {
     pub warnings: Vec<String>,
 }
 
+/// A relation's files, and any warnings.
+type Finished = (Vec<File>, Vec<String>);
+
+enum Opened {
+    Files(Box<Relation>),
+    Table(TableRelation),
+}
+
+fn bare(opened: &mut [Opened]) -> impl Iterator<Item = &mut Relation> {
+    opened.iter_mut().filter_map(|opened| match opened {
+        Opened::Files(relation) => Some(&mut **relation),
+        Opened::Table(_) => None,
+    })
+}
+
+fn zone(state: &SessionState) -> Arc<str> {
+    let zone = state.config_options().execution.time_zone.as_deref();
+    zone.unwrap_or("UTC").into()
+}
+
 impl Scanner {
+    async fn open(
+        &self,
+        context: &ScanContext,
+        state: &SessionState,
+        spec: RelationSpec,
+    ) -> trawl_resources::Result<Opened> {
+        let reader = self.storage.reader(Access {
+            query: context.attempt.key().query,
+            grant: spec.table_grant.as_ref().unwrap_or(&context.grant).clone(),
+            store: spec.store.clone(),
+            use_caches: context.shortcuts,
+            stats: context.stats.clone(),
+        });
+        Ok(match detect(self, &reader, &spec).await? {
+            Detected::Other(format) => Opened::Table(
+                TableRelation::open(self, (context, state), (&*format, reader), spec).await?,
+            ),
+            Detected::Parquet(listings, first) => {
+                spec.check_arguments(PARQUET, &[])?;
+                let io =
+                    RelationIo::new((reader, self.caches.clone()), context, spec.options.clone());
+                Opened::Files(Box::new(
+                    Relation::open(io, state, spec, (listings, first)).await?,
+                ))
+            }
+        })
+    }
+
     /// Binds `specs`, registering a resource for each with the attempt. `plan` may be called several
     /// times. Dropping the future stops every listing and read.
     ///
@@ -50,29 +106,33 @@ impl Scanner {
     ) -> Result<Bound> {
         let opening = specs
             .into_iter()
-            .map(|spec| Relation::open(self, context, state, spec));
+            .map(|spec| self.open(context, state, spec));
         let mut relations = try_join_all(opening).await.map_err(external)?;
         let mut rounds = 0;
         let (plan, outline) = loop {
             let tables: Vec<_> = relations
                 .iter()
-                .map(|relation| relation.table.clone() as _)
+                .map(|relation| match relation {
+                    Opened::Files(relation) => relation.table.clone() as _,
+                    Opened::Table(relation) => relation.table.clone() as _,
+                })
                 .collect();
             let planned = match plan(&tables) {
                 Ok(planned) => planned,
                 Err(error) => {
                     let widened =
-                        try_join_all(relations.iter_mut().map(|relation| relation.widen(state)))
+                        try_join_all(bare(&mut relations).map(|relation| relation.widen(state)))
                             .await;
                     if widened.map_err(external)?.contains(&true) {
                         continue;
                     }
-                    let conflict = relations.iter().find_map(Relation::named_conflict);
-                    return Err(conflict.map_or(error, |conflict| external(conflict.clone())));
+                    let conflict = bare(&mut relations)
+                        .find_map(|relation| relation.named_conflict().cloned());
+                    return Err(conflict.map_or(error, external));
                 }
             };
             let outline = Outline::of(&planned)?;
-            let meeting = relations.iter_mut().map(|relation| {
+            let meeting = bare(&mut relations).map(|relation| {
                 let demand = outline.demand(&relation.table, &relation.keys);
                 relation.meet(demand, state)
             });
@@ -85,16 +145,19 @@ impl Scanner {
             }
             rounds += 1;
             if rounds == MAX_ROUNDS {
-                let everything = relations
-                    .iter_mut()
-                    .map(|relation| relation.rebase(Basis::Everything, state));
+                let everything =
+                    bare(&mut relations).map(|relation| relation.rebase(Basis::Everything, state));
                 try_join_all(everything).await.map_err(external)?;
             }
         };
-        let finished = relations
-            .into_iter()
-            .map(|relation| relation.finish(context, outline.has_join));
-        let (files, warnings): (Vec<_>, Vec<_>) = finished.unzip();
+        let finished = relations.into_iter().map(async |relation| match relation {
+            Opened::Files(relation) => Ok(relation.finish(context, outline.has_join)),
+            Opened::Table(relation) => relation.finish(context, state, &outline).await,
+        });
+        let finished = try_join_all(finished.collect::<Vec<_>>())
+            .await
+            .map_err(external)?;
+        let (files, warnings): (Vec<_>, Vec<_>) = finished.into_iter().unzip();
         Ok(Bound {
             plan,
             files: files.concat(),

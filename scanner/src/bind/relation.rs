@@ -1,28 +1,24 @@
-//! One relation while it is being bound: its listings, and the footers read so far.
+//! A relation of bare Parquet files while it is being bound: its listings, and the footers read so far.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::datatypes::Field;
-use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::SessionState;
-use futures::future::{self, Either, try_join_all};
+use futures::future::{self, Either};
 use futures::{StreamExt, TryStreamExt, stream};
-use trawl_options::redact_url;
 use trawl_resources::{Error, Result};
 
-use super::columns;
 use super::demand::{Demand, PartitionFilter};
+use super::{Finished, columns, opening, zone};
 use crate::descriptor::Split;
-use crate::parquet::{Caches, FooterLoader, OpenFile};
+use crate::format::RelationIo;
+use crate::parquet::OpenFile;
 use crate::plan::{BoundFiles, BoundTable};
 use crate::run::RelationResource;
 use crate::schema::{partition_fields, partitions};
-use crate::storage::{Access, File, FolderFilter, Listing, Reader};
-use crate::{RelationSpec, ScanContext, Scanner};
-
-/// Footers fetched at once, memory allowing.
-const FOOTERS_IN_FLIGHT: u64 = 512;
+use crate::storage::{File, FolderFilter, Listing};
+use crate::{RelationSpec, ScanContext};
 
 /// How the columns that a plan is made against were found, cheapest first.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -38,9 +34,7 @@ pub(super) enum Basis {
 
 pub(super) struct Relation {
     spec: RelationSpec,
-    reader: Reader,
-    caches: Arc<Caches>,
-    loader: Arc<FooterLoader>,
+    io: RelationIo,
     footers_in_flight: usize,
     zone: Arc<str>,
     listings: Vec<Listing>,
@@ -56,40 +50,13 @@ pub(super) struct Relation {
 }
 
 impl Relation {
-    /// Lists as far as the first file, and makes a table to plan against.
+    /// Makes a table to plan against.
     pub async fn open(
-        scanner: &Scanner,
-        context: &ScanContext,
+        io: RelationIo,
         state: &SessionState,
         spec: RelationSpec,
+        (listings, first): (Vec<Listing>, File),
     ) -> Result<Self> {
-        let reader = scanner.storage.reader(Access {
-            query: context.attempt.key().query,
-            grant: spec.table_grant.as_ref().unwrap_or(&context.grant).clone(),
-            store: spec.store.clone(),
-            use_caches: context.shortcuts,
-            stats: context.stats.clone(),
-        });
-        let listings = try_join_all(spec.paths.iter().map(|path| reader.listing(path))).await?;
-        let first = try_join_all(listings.iter().map(Listing::first))
-            .await?
-            .into_iter()
-            .flatten()
-            .next();
-        let first = first.ok_or_else(|| {
-            Error::invalid(format!("{} holds no file with any bytes", name(&spec)))
-        })?;
-        let (caches, memory) = (scanner.caches.clone(), context.memory.clone());
-        let parallelism = spec.options.manifest_parallelism();
-        let loader = Arc::new(FooterLoader::new(
-            caches.clone(),
-            reader.clone(),
-            memory,
-            context.stats.clone(),
-            parallelism,
-        ));
-        let affordable = context.memory.limit_bytes() / 16 / loader.tail_bytes(&first).max(1);
-
         let is_partitioned = partitions(first.name()).next().is_some();
         let basis = match () {
             _ if spec.schema_from_all && spec.columns.is_none() => Basis::Everything,
@@ -98,14 +65,8 @@ impl Relation {
             _ => Basis::Everything,
         };
         let mut relation = Self {
-            footers_in_flight: affordable.clamp(1, FOOTERS_IN_FLIGHT) as usize,
-            zone: state
-                .config_options()
-                .execution
-                .time_zone
-                .as_deref()
-                .unwrap_or("UTC")
-                .into(),
+            footers_in_flight: opening::in_flight(io.memory(), io.loader().tail_bytes(&first)),
+            zone: zone(state),
             table: Arc::new(BoundTable::new(
                 Arc::new(arrow::datatypes::Schema::empty()),
                 Vec::new(),
@@ -117,9 +78,7 @@ impl Relation {
             keys: Vec::new(),
             basis,
             spec,
-            reader,
-            caches,
-            loader,
+            io,
             listings,
             first,
         };
@@ -162,7 +121,7 @@ impl Relation {
     async fn first_file_table(&mut self) -> Result<BoundTable> {
         let first = match self.opened.get(&self.first) {
             Some(first) => first.clone(),
-            None => open(&self.loader, self.first.clone()).await?,
+            None => self.io.loader().open(self.first.clone()).await?,
         };
         self.opened.insert(self.first.clone(), first.clone());
         columns::table(
@@ -234,7 +193,7 @@ impl Relation {
         );
         // Folders that the path itself names are never listed, so they are tested here.
         let mut last_folder = (String::new(), true);
-        let mut listed = listed.flatten().try_filter(move |file| {
+        let listed = listed.flatten().try_filter(move |file| {
             let folder = &file.name()[..file.name().rfind('/').map_or(0, |end| end + 1)];
             if let Some(filter) = filter.as_ref().filter(|_| last_folder.0 != folder) {
                 last_folder = (folder.to_owned(), filter.keeps(folder));
@@ -243,42 +202,10 @@ impl Relation {
         });
         let open_once = |file: File| match self.opened.get(&file) {
             Some(opened) => Either::Left(future::ready(Ok(opened.clone()))),
-            None => Either::Right(open(&self.loader, file)),
+            None => Either::Right(self.io.loader().open(file)),
         };
-
-        let mut files: Vec<Arc<OpenFile>> = Vec::new();
-        let opened = loop {
-            // Under a limit, each round opens as many files as all the rounds before it.
-            let (before, round) = (files.len(), rows.map_or(usize::MAX, |_| files.len().max(1)));
-            let opening = listed
-                .by_ref()
-                .take(round)
-                .map_ok(open_once)
-                .try_buffered(self.footers_in_flight);
-            match opening.try_collect::<Vec<_>>().await {
-                Ok(more) => files.extend(more),
-                Err(error) => break Err(error),
-            }
-            let mut held = 0;
-            let is_enough = |open: &Arc<OpenFile>| {
-                held += open.rows();
-                rows.is_some_and(|rows| held >= rows)
-            };
-            if let Some(last) = files.iter().position(is_enough) {
-                files.truncate(last + 1);
-                break Ok(files);
-            }
-            if files.len() - before < round {
-                break Ok(files);
-            }
-        };
-        match self.listings.iter().find_map(Listing::table_marker) {
-            Some(kind) => Err(Error::invalid(format!(
-                "{} is a {kind} table, which this version cannot read; its raw files may hold deleted or outdated rows",
-                name(&self.spec)
-            ))),
-            None => opened,
-        }
+        let openings = listed.map_ok(open_once).boxed();
+        opening::open_enough(openings, self.footers_in_flight, rows, |open| open.rows()).await
     }
 
     fn find_keys(&mut self, files: &[Arc<OpenFile>]) {
@@ -306,24 +233,18 @@ impl Relation {
             .conflict(|column| names.contains(&schema.field(column).name().to_lowercase()))
     }
 
-    /// Hands the files to the attempt, and completes the table. Returns them, and any warnings.
-    pub fn finish(self, context: &ScanContext, wants_estimates: bool) -> (Vec<File>, Vec<String>) {
-        let splits_of = |open: &Arc<OpenFile>| {
-            let (file, groups) = (open.file.clone(), open.row_groups());
-            let step = if file.size() < self.spec.options.async_threshold_bytes() {
-                groups.max(1)
-            } else {
-                1
-            };
-            (0..groups).step_by(step).map(move |first| Split {
-                file: file.clone(),
-                row_groups: first..first + step,
-            })
-        };
-        let warnings = self.reader.take_warnings();
+    /// Hands the files to the attempt, and completes the table.
+    pub fn finish(self, context: &ScanContext, wants_estimates: bool) -> Finished {
+        let splits_of = |open: &Arc<OpenFile>| Split::of_file(open, &self.spec.options);
+        let warnings = self.io.reader().take_warnings();
+        self.io.hold(&self.files);
         self.table.bind(BoundFiles {
-            name: name(&self.spec),
+            name: self.spec.name(),
+            format: None,
             splits: self.files.iter().flat_map(splits_of).collect(),
+            own_splits: 0,
+            rows_are_exact: true,
+            files_pruned: 0,
             files: self.files.len(),
             row_groups: self.files.iter().map(|open| open.row_groups()).sum(),
             rows: self
@@ -336,10 +257,9 @@ impl Relation {
             filename: self.spec.filename,
             wants_estimates,
             resource: context.attempt.register(RelationResource::new(
-                name(&self.spec),
-                self.reader,
-                self.caches,
-                &self.files,
+                self.spec.name(),
+                self.io,
+                None,
             )),
             context: context.clone(),
         });
@@ -347,34 +267,5 @@ impl Relation {
             self.files.iter().map(|open| open.file.clone()).collect(),
             warnings,
         )
-    }
-}
-
-/// A cached footer costs no task; any other is fetched and parsed in one, which ends with the future.
-fn open(
-    loader: &Arc<FooterLoader>,
-    file: File,
-) -> impl Future<Output = Result<Arc<OpenFile>>> + use<> {
-    if let Some(cached) = loader.cached(&file) {
-        return Either::Left(future::ready(Ok(Arc::new(cached))));
-    }
-    let loader = loader.clone();
-    let task = SpawnedTask::spawn(async move { loader.load(file).await.map(Arc::new) });
-    Either::Right(async {
-        task.join()
-            .await
-            .map_err(|_| Error::bug("the task that read a footer failed"))?
-    })
-}
-
-fn name(spec: &RelationSpec) -> String {
-    let first = spec
-        .paths
-        .first()
-        .map(|path| redact_url(path))
-        .unwrap_or_default();
-    match spec.paths.len() {
-        0 | 1 => format!("'{first}'"),
-        paths => format!("'{first}' and {} more", paths - 1),
     }
 }

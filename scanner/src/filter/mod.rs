@@ -26,7 +26,8 @@ use parking_lot::Mutex;
 
 pub(crate) use bits::test_each;
 pub(crate) use conjunct::Conjunct;
-pub(crate) use prune::{Bounds, Pruner};
+pub use prune::Bounds;
+pub(crate) use prune::Pruner;
 pub(crate) use selection::Selection;
 
 use crate::packed::{dictionary, wide_keys};
@@ -34,7 +35,7 @@ use crate::schema::conform;
 
 /// Rows of one column, in whatever form they were decoded to.
 #[derive(Clone)]
-pub(crate) enum Values {
+pub enum Values {
     Array(ArrayRef),
     /// One row that stands for all.
     Constant(ArrayRef),
@@ -52,7 +53,11 @@ impl Values {
     }
 
     /// These rows as a dictionary with 32-bit keys, whose values are of the relation's type.
-    pub fn as_dictionary(&self, data_type: &DataType, rows: usize) -> Result<ArrayRef, ArrowError> {
+    pub(crate) fn as_dictionary(
+        &self,
+        data_type: &DataType,
+        rows: usize,
+    ) -> Result<ArrayRef, ArrowError> {
         let (keys, values) = match self {
             Self::Constant(value) => (UInt32Array::from_value(0, rows), value),
             Self::Array(array) => match wide_keys(array) {
@@ -142,11 +147,9 @@ impl Filter {
             inputs,
             false,
         )?);
-        let pruner = Pruner::new(&conjuncts, inputs);
         Ok(Conditions {
             generation,
-            conjuncts,
-            pruner,
+            ..Conditions::of(conjuncts, inputs)
         })
     }
 }
@@ -187,6 +190,14 @@ fn first_key_bound(condition: &Arc<dyn PhysicalExpr>) -> Option<Arc<dyn Physical
 }
 
 impl Conditions {
+    pub fn of(conjuncts: Vec<Arc<Conjunct>>, inputs: &SchemaRef) -> Self {
+        Self {
+            generation: 0,
+            pruner: Pruner::new(&conjuncts, inputs),
+            conjuncts,
+        }
+    }
+
     /// For the `ordinal`th row group of the scan.
     pub fn worth_testing(&self, ordinal: usize) -> impl Iterator<Item = &Arc<Conjunct>> {
         self.conjuncts

@@ -15,7 +15,7 @@ use super::Conjunct;
 
 /// One column's bounds, with a row for each container. NULL is unknown.
 #[derive(Clone)]
-pub(crate) struct Bounds {
+pub struct Bounds {
     pub min: ArrayRef,
     pub max: ArrayRef,
     pub nulls: UInt64Array,

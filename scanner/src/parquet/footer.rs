@@ -7,6 +7,8 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::Fields;
 use bytes::Bytes;
+use datafusion::common::runtime::SpawnedTask;
+use futures::future::{self, Either};
 use parquet::file::FOOTER_SIZE;
 use parquet::file::metadata::{
     ColumnChunkMetaData, FooterTail, ParquetMetaData, ParquetMetaDataOptions,
@@ -22,6 +24,7 @@ use super::page_index::{PageIndex, page_index_range};
 use super::{Caches, damaged};
 use crate::descriptor::ProjectedField;
 use crate::error::panic_message;
+use crate::format::ColumnMap;
 use crate::schema::{partitions, same_name};
 use crate::storage::{CacheKey, File, IoStats, Reader};
 
@@ -74,6 +77,17 @@ impl OpenFile {
             .fold(0, usize::saturating_add)
     }
 
+    /// The rows before each row group, and then those of the whole file.
+    pub fn first_rows(&self) -> Vec<usize> {
+        let add = |rows: &mut usize, group| {
+            *rows = rows.saturating_add(self.rows_in(group));
+            Some(*rows)
+        };
+        [0].into_iter()
+            .chain((0..self.row_groups()).scan(0, add))
+            .collect()
+    }
+
     pub(super) fn rows_in(&self, group: usize) -> usize {
         self.footer.metadata.row_group(group).num_rows() as usize
     }
@@ -83,10 +97,16 @@ impl OpenFile {
     }
 
     /// Whether `field` is a constant here, or looks like keys of a small dictionary.
-    pub fn has_few_values(&self, field: &ProjectedField) -> bool {
-        let is_partition = field.path.len() == 1
-            && partitions(self.file.name()).any(|(key, _)| same_name(&key, &field.path[0]));
-        let column = self.footer.layout.column(field).ok().flatten();
+    pub fn has_few_values(&self, map: Option<&ColumnMap>, field: &ProjectedField) -> bool {
+        let is_partition = match map {
+            Some(map) => (map.constants.as_ref())
+                .is_some_and(|row| row.0.column_by_name(&field.path[0]).is_some()),
+            None => {
+                field.path.len() == 1
+                    && partitions(self.file.name()).any(|(key, _)| same_name(&key, &field.path[0]))
+            }
+        };
+        let column = super::locate::stored(self, map, field).ok().flatten();
         let Some(column) = column.filter(|_| !is_partition && self.row_groups() > 0) else {
             return true;
         };
@@ -170,7 +190,24 @@ impl FooterLoader {
         }
     }
 
-    pub fn cached(&self, file: &File) -> Option<OpenFile> {
+    /// A cached footer costs no task; any other is fetched and parsed in one, which ends with the future.
+    pub fn open(
+        self: &Arc<Self>,
+        file: File,
+    ) -> impl Future<Output = Result<Arc<OpenFile>>> + use<> {
+        if let Some(cached) = self.cached(&file) {
+            return Either::Left(future::ready(Ok(Arc::new(cached))));
+        }
+        let loader = self.clone();
+        let task = SpawnedTask::spawn(async move { loader.load(file).await.map(Arc::new) });
+        Either::Right(async {
+            task.join()
+                .await
+                .map_err(|_| Error::bug("the task that read a footer failed"))?
+        })
+    }
+
+    fn cached(&self, file: &File) -> Option<OpenFile> {
         let cache_key = self.reader.cache_key(file)?;
         let footer = self.caches.footers.get(&cache_key)?;
         self.stats.cache_hits.fetch_add(1, Relaxed);
@@ -195,7 +232,7 @@ impl FooterLoader {
         guess.max(longest + longest / 8).min(file.size())
     }
 
-    pub async fn load(&self, file: File) -> Result<OpenFile> {
+    async fn load(&self, file: File) -> Result<OpenFile> {
         let size = file.size();
         let mut memory = self.memory.reserve(self.tail_bytes(&file)).await?;
         let mut tail = self.read(&file, size - memory.bytes()..size).await?;

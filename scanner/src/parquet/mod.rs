@@ -10,6 +10,7 @@ mod fetched;
 mod footer;
 mod group;
 mod layout;
+mod locate;
 mod page_index;
 mod pruning;
 mod scan;
@@ -17,24 +18,53 @@ mod statistics;
 mod windows;
 mod zstd_pages;
 
+use std::any::{Any, TypeId};
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use trawl_resources::{Budget, Error};
 
 pub(crate) use footer::{FooterLoader, OpenFile};
-pub(crate) use scan::{FILENAME_COLUMN, ParquetScan, PlannedSplit};
+pub(crate) use locate::FILENAME_COLUMN;
+pub(crate) use scan::ParquetScan;
 
 use crate::cache::{Cache, CacheFigures};
 use crate::storage::{CacheKey, File};
 
-/// A decoded column: a file's version, a row group, the column's first leaf, and its depth there.
-type ColumnKey = (CacheKey, usize, usize, usize);
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) enum DecodedKey {
+    /// A file's version, a row group, the column's first leaf, and its depth there.
+    Column(CacheKey, usize, usize, usize),
+    /// What a format made of some files.
+    OfFormat(TypeId, Box<[CacheKey]>, [u64; 2]),
+}
 
-/// What the Parquet scans of one process share.
+#[derive(Clone)]
+pub(crate) enum Decoded {
+    Column(ArrayRef),
+    OfFormat(Arc<dyn Any + Send + Sync>),
+}
+
+impl Decoded {
+    fn column(self) -> Option<ArrayRef> {
+        match self {
+            Self::Column(array) => Some(array),
+            Self::OfFormat(_) => None,
+        }
+    }
+
+    pub fn of_format(self) -> Option<Arc<dyn Any + Send + Sync>> {
+        match self {
+            Self::Column(_) => None,
+            Self::OfFormat(value) => Some(value),
+        }
+    }
+}
+
+/// What the scans of one process share.
 pub(crate) struct Caches {
     footers: Arc<Cache<CacheKey, Arc<footer::Footer>>>,
-    columns: Arc<Cache<ColumnKey, ArrayRef>>,
+    pub decoded: Arc<Cache<DecodedKey, Decoded>>,
     layouts: layout::Layouts,
 }
 
@@ -42,7 +72,7 @@ impl Caches {
     pub fn new(budget: &Budget, capacity_bytes: u64) -> Self {
         Self {
             footers: Cache::new(budget, capacity_bytes / 5),
-            columns: Cache::new(budget, capacity_bytes / 5 * 4),
+            decoded: Cache::new(budget, capacity_bytes / 5 * 4),
             layouts: layout::Layouts::default(),
         }
     }
@@ -50,7 +80,7 @@ impl Caches {
     pub fn figures(&self) -> [CacheFigures; 2] {
         [
             self.footers.figures("footers"),
-            self.columns.figures("columns"),
+            self.decoded.figures("columns"),
         ]
     }
 }

@@ -7,7 +7,8 @@ use arrow::compute::concat;
 use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
 
-use super::scan::{Input, SplitFile};
+use super::locate::Input;
+use super::scan::SplitFile;
 use super::statistics;
 use crate::filter::{Bounds, Conditions};
 

@@ -4,78 +4,64 @@ use std::ops::Range;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, StringViewArray, new_null_array};
+use arrow::buffer::BooleanBuffer;
 use datafusion::error::{DataFusionError, Result};
-use futures::stream::{self, BoxStream};
-use futures::{FutureExt, StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use trawl_resources::Error;
 
 use super::fetched::Fetched;
 use super::footer::{LOCAL_RANGE_BYTES, OpenFile, chunk_range};
 use super::group::GroupScan;
 use super::layout::StoredColumn;
+use super::locate::{Input, locate};
 use super::pruning::GroupPruning;
-use super::{Caches, damaged};
-use crate::descriptor::{ProjectedField, ScanDescriptor};
+use super::{Caches, DecodedKey, damaged};
+use crate::descriptor::ScanDescriptor;
 use crate::error::{external, panic_message};
 use crate::filter::Bounds;
-use crate::run::{Program, RelationResource};
-use crate::schema::partition_value;
+use crate::format::{ColumnMap, Mask, RelationIo};
+use crate::run::{Batches, PlannedSplit, Program};
 use crate::storage::Reader;
 
-pub(crate) const FILENAME_COLUMN: &str = "filename";
 /// A row group has fewer rows than these bits can count.
 pub(super) const ROW_BITS: u32 = 32;
-
-/// Where one file has one of the scan's inputs.
-#[derive(Clone)]
-pub(super) enum Input {
-    Stored(Arc<StoredColumn>),
-    /// One row: a partition's value, the file's name, or NULL for a column that the file lacks.
-    Constant(ArrayRef),
-}
+/// Splits of one remote file that are fetched at once when it is read in order.
+const REMOTE_IN_ORDER_SPLITS: usize = 3;
 
 pub(super) struct SplitFile {
     pub file: Arc<OpenFile>,
     pub row_groups: Range<usize>,
     pub inputs: Arc<[Input]>,
+    pub columns: Option<Arc<ColumnMap>>,
+    live: Option<Mask>,
     /// How many row groups the splits before this one have.
     pub first_ordinal: usize,
 }
 
 pub(crate) struct ParquetScan {
-    pub(crate) program: Program,
+    pub(crate) program: Arc<Program>,
     pub(super) reader: Reader,
     pub(super) caches: Arc<Caches>,
     pub(super) splits: Vec<SplitFile>,
     pruning: GroupPruning,
 }
 
-/// The row groups of a split that statistics could not rule out.
-pub(crate) struct PlannedSplit {
-    split: usize,
-    groups: Vec<usize>,
-    pub is_local: bool,
-    pub rows: usize,
-    /// The stored size of its inputs.
-    pub weight_bytes: u64,
-    /// At most this much of the file is in memory.
-    pub stored_bytes: u64,
-    /// A guess at the size of its rows once decoded.
-    pub decoded_bytes: u64,
-}
-
 impl ParquetScan {
     pub fn new(
         descriptor: &ScanDescriptor,
-        program: Program,
-        resource: &RelationResource,
+        program: Arc<Program>,
+        io: &RelationIo,
     ) -> Result<Self> {
         let mut splits: Vec<SplitFile> = Vec::with_capacity(descriptor.splits.len());
         for split in descriptor.splits.iter() {
-            let file = resource.open_file(&split.file).map_err(external)?;
+            let unbound = || Error::bug(format!("'{}' was never bound", split.file.name()));
+            let file = io.opened(&split.file).ok_or_else(|| external(unbound()))?;
             let previous = splits.last();
             splits.push(SplitFile {
-                inputs: locate(descriptor, &file, previous).map_err(external)?,
+                inputs: locate(descriptor, (&file, split.columns.as_ref()), previous)
+                    .map_err(external)?,
+                columns: split.columns.clone(),
+                live: split.live.clone(),
                 first_ordinal: previous
                     .map_or(0, |split| split.first_ordinal + split.row_groups.len()),
                 row_groups: split.row_groups.clone(),
@@ -84,8 +70,8 @@ impl ParquetScan {
         }
         let pruning = GroupPruning::new(&splits, program.inputs.clone());
         Ok(Self {
-            reader: resource.reader.clone(),
-            caches: resource.caches.clone(),
+            reader: io.reader().clone(),
+            caches: io.caches().clone(),
             program,
             splits,
             pruning,
@@ -110,7 +96,7 @@ impl ParquetScan {
     fn is_decoded(&self, split: &SplitFile, group: usize, column: &StoredColumn) -> bool {
         split
             .column_key(group, column)
-            .is_some_and(|key| self.caches.columns.get(&key).is_some())
+            .is_some_and(|key| self.caches.decoded.get(&key).is_some())
     }
 
     pub fn bounds(&self, input: usize) -> impl Iterator<Item = Option<Bounds>> {
@@ -145,7 +131,7 @@ impl ParquetScan {
     }
 
     fn is_wanted(&self, at: usize, group: usize) -> bool {
-        self.splits[at].file.rows_in(group) > 0
+        self.splits[at].live_rows(group) > 0
             && self
                 .wanted_rows(at, group)
                 .is_none_or(|mut rows| rows.next().is_some())
@@ -175,7 +161,7 @@ impl ParquetScan {
                 break;
             }
             planned.groups.push(group);
-            planned.rows += split.file.rows_in(group);
+            planned.rows += split.live_rows(group);
             for column in split.stored_columns() {
                 let most_bytes = if planned.is_local {
                     LOCAL_RANGE_BYTES * column.leaves.len() as u64
@@ -212,6 +198,11 @@ impl ParquetScan {
         (self.splits[at].ordinal(group) as u64) << ROW_BITS
     }
 
+    /// The place in its file of the row with this id, in a scan of that one file.
+    pub fn place(id: u64, first_rows: &[usize]) -> u64 {
+        first_rows[(id >> ROW_BITS) as usize] as u64 + id % (1 << ROW_BITS)
+    }
+
     /// The rows to read of a row group, if the scan is for chosen rows alone.
     pub(super) fn wanted_rows(
         &self,
@@ -233,10 +224,7 @@ impl ParquetScan {
 
     /// Waits for the bytes that the split starts with, and returns its batches. A panic in a decoder
     /// becomes an error that names the file.
-    pub async fn open(
-        self: Arc<Self>,
-        planned: PlannedSplit,
-    ) -> BoxStream<'static, Result<RecordBatch>> {
+    pub async fn open(self: Arc<Self>, planned: PlannedSplit) -> Batches {
         let PlannedSplit { split, groups, .. } = planned;
         let file = self.splits[split].file.clone();
         let prepare = async move {
@@ -261,6 +249,34 @@ impl ParquetScan {
                 .boxed(),
             Err(error) => stream::iter([Err(error)]).boxed(),
         }
+    }
+
+    /// Every split in turn, with no queue: for one file inside a format's own split. Waits for the
+    /// first.
+    pub async fn read_in_order(self: Arc<Self>) -> Batches {
+        let is_local = self.splits.iter().all(|split| split.file.file.is_local());
+        let splits = stream::iter(0..self.splits());
+        let openings = splits.map(move |at| self.clone().open_reserved(at));
+        let mut opened = openings.buffered(if is_local { 1 } else { REMOTE_IN_ORDER_SPLITS });
+        let first = opened.next().await;
+        stream::iter(first).chain(opened).try_flatten().boxed()
+    }
+
+    async fn open_reserved(self: Arc<Self>, at: usize) -> Result<Batches> {
+        let Some(planned) = self.plan(at)? else {
+            return Ok(stream::empty().boxed());
+        };
+        // Its caller holds memory already, and so may not wait for more.
+        let memory = self
+            .program
+            .memory
+            .try_reserve(planned.stored_bytes)
+            .map_err(external)?;
+        Ok(self
+            .open(planned)
+            .await
+            .inspect(move |_| _ = &memory)
+            .boxed())
     }
 
     /// A remote split of several row groups takes one round trip for them all.
@@ -310,12 +326,24 @@ impl SplitFile {
         self.first_ordinal + group - self.row_groups.start
     }
 
+    /// One bit for each row of `group`, if the table has deleted some of the file.
+    pub fn live(&self, group: usize) -> Option<BooleanBuffer> {
+        let Mask(live) = self.live.as_ref()?;
+        let before = (self.row_groups.start..group).map(|group| self.file.rows_in(group));
+        Some(live.slice(before.sum(), self.file.rows_in(group)))
+    }
+
+    fn live_rows(&self, group: usize) -> usize {
+        self.live(group)
+            .map_or(self.file.rows_in(group), |live| live.count_set_bits())
+    }
+
     fn stored_columns(&self) -> impl Iterator<Item = &Arc<StoredColumn>> {
         self.inputs.iter().filter_map(Input::stored)
     }
 
-    pub fn column_key(&self, group: usize, column: &StoredColumn) -> Option<super::ColumnKey> {
-        Some((
+    pub fn column_key(&self, group: usize, column: &StoredColumn) -> Option<DecodedKey> {
+        Some(DecodedKey::Column(
             self.file.cache_key.clone()?,
             group,
             column.leaves.start,
@@ -343,62 +371,4 @@ impl SplitFile {
         };
         column.leaves.clone().map(size).fold(0, u64::saturating_add)
     }
-}
-
-impl Input {
-    pub fn stored(&self) -> Option<&Arc<StoredColumn>> {
-        match self {
-            Self::Stored(column) => Some(column),
-            Self::Constant(_) => None,
-        }
-    }
-}
-
-/// Finds the descriptor's fields in `file`, sharing with the split before whatever is the same.
-fn locate(
-    descriptor: &ScanDescriptor,
-    file: &OpenFile,
-    previous: Option<&SplitFile>,
-) -> trawl_resources::Result<Arc<[Input]>> {
-    let name = file.file.name();
-    let folder = |name: &str| name.rfind('/').map_or(0, |end| end + 1);
-    let alike =
-        previous.filter(|previous| Arc::ptr_eq(&previous.file.footer.layout, &file.footer.layout));
-    if let Some(previous) = alike {
-        let other = previous.file.file.name();
-        if other == name || !descriptor.filename && other[..folder(other)] == name[..folder(name)] {
-            return Ok(previous.inputs.clone());
-        }
-    }
-    let input = |(at, field): (usize, &ProjectedField)| {
-        if let [column] = field.path.as_slice() {
-            if descriptor.filename && column == FILENAME_COLUMN {
-                return Ok(Input::Constant(Arc::new(StringViewArray::from(vec![name]))));
-            }
-            if let Some(value) = partition_value(name, column, &field.data_type)? {
-                return Ok(Input::Constant(value));
-            }
-        }
-        if let Some(stored @ Input::Stored(_)) = alike.map(|previous| &previous.inputs[at]) {
-            return Ok(stored.clone());
-        }
-        Ok(
-            match file
-                .footer
-                .layout
-                .column(field)
-                .map_err(|cause| damaged(&file.file, cause))?
-            {
-                Some(column) => Input::Stored(Arc::new(column)),
-                None => Input::Constant(new_null_array(&field.data_type, 1)),
-            },
-        )
-    };
-    descriptor
-        .projection
-        .0
-        .iter()
-        .enumerate()
-        .map(input)
-        .collect()
 }

@@ -22,11 +22,19 @@ use crate::run::RelationResource;
 /// plan which outlives its attempt holds none.
 pub(crate) struct BoundFiles {
     pub name: String,
+    /// `None` for bare Parquet files.
+    pub format: Option<&'static str>,
+    /// Those of Parquet files.
     pub splits: Arc<[Split]>,
+    /// How many the format decodes itself.
+    pub own_splits: usize,
     pub files: usize,
     pub row_groups: usize,
     pub rows: usize,
+    pub rows_are_exact: bool,
     pub partitions_pruned: usize,
+    /// By the table's metadata.
+    pub files_pruned: usize,
     pub options: ReaderOptions,
     pub filename: bool,
     /// Whether the plan has joins to order.

@@ -9,8 +9,8 @@ use datafusion::physical_plan::metrics::Count;
 use futures::{Stream, StreamExt, stream};
 use trawl_resources::{Attempt, Usage};
 
-use super::queue::{Batches, Next};
-use super::{RelationResource, SplitQueue};
+use super::queue::Next;
+use super::{Batches, RelationResource, SplitQueue};
 use crate::error::{ended, external};
 
 /// How long a fragment, with the operators that it feeds, keeps its thread from other tasks.

@@ -11,9 +11,8 @@ use parking_lot::Mutex;
 use trawl_options::ByteSize;
 use trawl_resources::{Error, Forecaster, Progress, Result, SplitProgress, Workload};
 
-use super::queue::Batches;
+use super::{Batches, PlannedSplit, Scan};
 use crate::error::external;
-use crate::parquet::{ParquetScan, PlannedSplit};
 use crate::storage::IoStats;
 
 /// What the scans of one attempt report to.
@@ -73,7 +72,7 @@ impl Outlook {
     /// Of the splits from `first` on.
     fn new(
         meter: &ScanMeter,
-        scan: &ParquetScan,
+        scan: &Scan,
         threads: usize,
         first: usize,
     ) -> datafusion::error::Result<Self> {
@@ -96,11 +95,7 @@ impl Outlook {
 }
 
 impl Metered {
-    pub fn new(
-        meter: &ScanMeter,
-        scan: &ParquetScan,
-        threads: usize,
-    ) -> datafusion::error::Result<Self> {
+    pub fn new(meter: &ScanMeter, scan: &Scan, threads: usize) -> datafusion::error::Result<Self> {
         let (program, outlook) = (&scan.program, Outlook::new(meter, scan, threads, 0)?);
         let pays_by_split =
             program.may_end_early || program.fetch.is_some() || program.filter.is_dynamic();
@@ -120,7 +115,7 @@ impl Metered {
     /// Plans `split` and starts its record; `None` if it is ruled out.
     pub fn begin(
         &self,
-        scan: &ParquetScan,
+        scan: &Scan,
         split: usize,
     ) -> datafusion::error::Result<Option<(PlannedSplit, SplitProgress)>> {
         let mut outlook = self.outlook.lock();

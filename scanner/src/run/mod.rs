@@ -7,6 +7,7 @@ mod metrics;
 mod program;
 mod queue;
 mod resource;
+mod splits;
 
 pub(crate) use decimal::evaluate;
 pub(crate) use fragment::fragment;
@@ -15,3 +16,4 @@ pub(crate) use metrics::ScanMetrics;
 pub(crate) use program::{Program, Request, as_field};
 pub(crate) use queue::SplitQueue;
 pub(crate) use resource::{NodeToken, RelationResource};
+pub(crate) use splits::{Batches, PlannedSplit, Scan};

@@ -8,16 +8,14 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use datafusion::error::{DataFusionError, Result};
-use futures::stream::{self, BoxStream};
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use trawl_resources::{Attempt, SplitProgress, Usage};
 
 use super::meter::{Metered, timed};
-use super::{RelationResource, ScanMeter};
+use super::{Batches, PlannedSplit, RelationResource, Scan, ScanMeter};
 use crate::error::external;
-use crate::parquet::{ParquetScan, PlannedSplit};
 
 const REMOTE_AHEAD_SPLITS: usize = 256;
 const LOCAL_AHEAD_SPLITS: usize = 16;
@@ -25,10 +23,8 @@ const MAX_AHEAD_BYTES: u64 = 1 << 30;
 /// What may be fetched before a dynamic filter is known, and so perhaps in vain.
 const EARLY_BYTES: u64 = 64 << 20;
 
-pub(super) type Batches = BoxStream<'static, Result<RecordBatch>>;
-
 pub(crate) struct SplitQueue {
-    scan: Arc<ParquetScan>,
+    scan: Arc<Scan>,
     /// Splits come out in order, and are decoded ahead by this many tasks.
     ordered: Option<usize>,
     ahead_limit_bytes: u64,
@@ -78,12 +74,7 @@ enum Step {
 
 impl SplitQueue {
     /// `threads` work on the scan; if `is_ordered`, its splits come out in order.
-    pub fn new(
-        scan: ParquetScan,
-        meter: &ScanMeter,
-        threads: usize,
-        is_ordered: bool,
-    ) -> Result<Self> {
+    pub fn new(scan: Scan, meter: &ScanMeter, threads: usize, is_ordered: bool) -> Result<Self> {
         let ahead_limit_bytes = (scan.program.memory.limit_bytes() / 8).min(MAX_AHEAD_BYTES);
         Ok(Self {
             metered: Metered::new(meter, &scan, threads)?,
@@ -265,17 +256,21 @@ impl State {
 
 /// Reserves `bytes`, waits for the split's bytes, and decodes about `decode_bytes` of it.
 async fn open(
-    scan: Arc<ParquetScan>,
+    scan: Arc<Scan>,
     planned: PlannedSplit,
     progress: SplitProgress,
     (bytes, decode_bytes): (u64, u64),
 ) -> Batches {
     let memory = match scan.program.memory.reserve(bytes).await {
         Ok(memory) => memory,
-        Err(error) => return failure(external(error.context("a row group is too large to read"))),
+        Err(error) => {
+            return failure(external(
+                error.context("a row group or split is too large to read"),
+            ));
+        }
     };
     let mut wanted_rows = scan.program.fetch.unwrap_or(usize::MAX);
-    let mut rest = timed(scan.clone().open(planned), progress, &scan.program.stats)
+    let mut rest = timed(scan.open(planned), progress, &scan.program.stats)
         .await
         .fuse();
     let (mut decoded, mut decoded_bytes) = (Vec::new(), 0);

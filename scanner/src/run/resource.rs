@@ -1,14 +1,12 @@
 //! What the fragments of one relation share in one attempt.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use trawl_resources::{Error, Resource, Result};
+use trawl_resources::Resource;
 
 use super::SplitQueue;
-use crate::parquet::{Caches, OpenFile};
-use crate::storage::{File, Reader};
+use crate::format::{OwnSplits, RelationIo};
 
 /// Tells one scan node from another over the same relation.
 #[derive(Clone, Debug, Default)]
@@ -18,9 +16,8 @@ pub(crate) struct NodeToken(Arc<()>);
 /// Closing it drops them all.
 pub(crate) struct RelationResource {
     name: String,
-    pub reader: Reader,
-    pub caches: Arc<Caches>,
-    files: HashMap<File, Arc<OpenFile>>,
+    pub io: RelationIo,
+    pub own: Option<Arc<dyn OwnSplits>>,
     executions: Mutex<Vec<Execution>>,
 }
 
@@ -37,23 +34,13 @@ impl Resource for RelationResource {
 }
 
 impl RelationResource {
-    pub fn new(name: String, reader: Reader, caches: Arc<Caches>, files: &[Arc<OpenFile>]) -> Self {
-        let files = files
-            .iter()
-            .map(|open| (open.file.clone(), open.clone()))
-            .collect();
+    pub fn new(name: String, io: RelationIo, own: Option<Arc<dyn OwnSplits>>) -> Self {
         Self {
             name,
-            reader,
-            caches,
-            files,
+            io,
+            own,
             executions: Mutex::default(),
         }
-    }
-
-    pub fn open_file(&self, file: &File) -> Result<Arc<OpenFile>> {
-        let found = self.files.get(file).cloned();
-        found.ok_or_else(|| Error::bug(format!("'{}' was never bound", file.name())))
     }
 
     /// The queue that `partition` of `node` takes from. A partition that runs a second time starts a

@@ -24,7 +24,7 @@ use crate::packed::unpacked;
 ///
 /// # Errors
 /// If a value would change or be lost.
-pub(crate) fn conform(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+pub fn conform(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     use DataType::*;
     match (array.data_type(), to) {
         (from, to) if from == to => Ok(array.clone()),

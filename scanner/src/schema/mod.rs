@@ -6,9 +6,11 @@ mod partition;
 mod union;
 mod widen;
 
-pub(crate) use conform::{conform, struct_child};
+pub use conform::conform;
+pub(crate) use conform::struct_child;
 pub use names::same_name;
 pub(crate) use names::{find_field, has_twin};
 pub(crate) use partition::{partition_fields, partition_value, partitions};
 pub(crate) use union::{UnionColumn, union_by_name};
-pub(crate) use widen::{in_zone, list_of, map_of, widens_to};
+pub(crate) use widen::{in_zone, widens_to};
+pub use widen::{list_of, map_of};

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, Fields};
 
-pub(crate) fn list_of(item: DataType) -> DataType {
+pub fn list_of(item: DataType) -> DataType {
     DataType::new_list(item, true)
 }
 
-pub(crate) fn map_of(key: DataType, value: DataType) -> DataType {
+pub fn map_of(key: DataType, value: DataType) -> DataType {
     let pair = vec![
         Field::new("key", key, false),
         Field::new("value", value, true),

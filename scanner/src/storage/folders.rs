@@ -153,6 +153,6 @@ impl Reader {
     }
 }
 
-fn unlisted(path: &str) -> impl Fn(Error) -> Error {
+pub(super) fn unlisted(path: &str) -> impl Fn(Error) -> Error {
     move |error| error.context(format_args!("cannot list '{}'", redact_url(path)))
 }

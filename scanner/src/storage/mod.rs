@@ -20,6 +20,7 @@ mod glob;
 mod grant;
 mod listing;
 mod local;
+mod named;
 mod network;
 mod prefault;
 mod ranges;

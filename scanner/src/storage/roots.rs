@@ -129,20 +129,7 @@ async fn in_bucket<'a>(
     reader.grant().check_key(name, key)?;
     let (matcher, progress) = Glob::new(glob)?;
     let bucket = reader.bucket(name);
-    let file = |listed: Listed| {
-        let (bucket, version) = (name.clone(), listed.version);
-        let location = Location::Bucket {
-            bucket,
-            key: key.to_owned(),
-            version,
-        };
-        Found::File(File::new(
-            format!("{base}{key}"),
-            listed.size,
-            location,
-            reader.settle(),
-        ))
-    };
+    let file = |listed: Listed| Found::File(reader.object(base, name, key.to_owned(), listed));
     let is_denied = |error: &Error| error.kind() == ErrorKind::Denied;
     // Without the right to list, S3 refuses to say that an object is missing.
     let head = || async {

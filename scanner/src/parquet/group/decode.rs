@@ -13,7 +13,7 @@ use crate::packed::for_cache;
 use crate::parquet::column::{Chunks, ColumnDecoder};
 use crate::parquet::footer::chunk_range;
 use crate::parquet::layout::StoredColumn;
-use crate::parquet::scan::Input;
+use crate::parquet::locate::Input;
 use crate::parquet::windows::{Source, Windows};
 
 /// The most that is decoded for one batch of a sparse selection.

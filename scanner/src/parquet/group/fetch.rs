@@ -9,6 +9,7 @@ use parquet::file::page_index::offset_index::PageLocation;
 
 use super::{CHEAP_BYTES, GroupScan};
 use crate::error::external;
+use crate::parquet::Decoded;
 use crate::parquet::footer::chunk_range;
 use crate::parquet::layout::StoredColumn;
 use crate::parquet::page_index::{PageIndex, page_range, page_rows};
@@ -26,7 +27,7 @@ impl GroupScan {
                 && let Some(column) = split.inputs[input].stored()
                 && let Some(array) = split
                     .column_key(self.group, column)
-                    .and_then(|key| self.scan.caches.columns.get(&key))
+                    .and_then(|key| self.scan.caches.decoded.get(&key)?.column())
             {
                 program.stats.cache_hits.fetch_add(1, Relaxed);
                 program.metrics.columns_cached.add(1);
@@ -134,7 +135,7 @@ impl GroupScan {
 
     /// Whether the column has earned a place in the cache, and the cache would take it.
     pub(super) fn is_hot(&self, column: &StoredColumn) -> bool {
-        let (cache, heat) = (&self.scan.caches.columns, self.heat(column).load(Relaxed));
+        let (cache, heat) = (&self.scan.caches.decoded, self.heat(column).load(Relaxed));
         if self.split().file.cache_key.is_none() || heat < FULL_HEAT {
             return false;
         }
@@ -147,9 +148,9 @@ impl GroupScan {
     /// Offers a decoded column to the cache. If it is refused or evicted, it must earn its place again.
     pub(super) fn cache(&self, column: &StoredColumn, array: &ArrayRef) {
         if let Some(key) = self.split().column_key(self.group, column) {
-            self.scan.caches.columns.insert(
+            self.scan.caches.decoded.insert(
                 key,
-                array.clone(),
+                Decoded::Column(array.clone()),
                 array.get_array_memory_size() as u64,
             );
             self.heat(column).store(0, Relaxed);

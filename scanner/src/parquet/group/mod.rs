@@ -39,6 +39,7 @@ impl GroupScan {
         let (rows, program) = (scan.splits[split].file.rows_in(group), &scan.program);
         let selection = match (scan.wanted_rows(split, group), program.unfiltered_limit()) {
             (Some(wanted), _) => Selection::from_spans(wanted.map(|row| row..row + 1), rows),
+            _ if let Some(live) = scan.splits[split].live(group) => Selection::from_mask(live),
             (None, Some(limit)) if limit < rows => {
                 Selection::from_spans(std::iter::once(0..limit), rows)
             }

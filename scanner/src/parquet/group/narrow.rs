@@ -9,8 +9,8 @@ use super::{CHEAP_BYTES, GroupScan};
 use crate::error::external;
 use crate::filter::{Conditions, Conjunct, Selection, Values};
 use crate::parquet::dictionary::is_all_dictionary;
+use crate::parquet::locate::Input;
 use crate::parquet::page_index::{PageIndex, page_rows};
-use crate::parquet::scan::Input;
 use crate::parquet::windows::Window;
 use crate::parquet::{bloom, statistics};
 
@@ -27,6 +27,7 @@ impl GroupScan {
     ) -> Result<()> {
         let (scan, group) = (self.scan.clone(), self.group);
         let (split, metrics) = (&scan.splits[self.split], &scan.program.metrics);
+        let rows_before = self.selection.count();
         let worth_bytes = self.stored_bytes(tested).max(CHEAP_BYTES);
         for (input, values) in conditions.pruner.one_of() {
             if let Some(column) = split.inputs[*input].stored()
@@ -98,7 +99,7 @@ impl GroupScan {
         }
         metrics
             .rows_page_pruned
-            .add(self.rows - self.selection.count());
+            .add(rows_before - self.selection.count());
         Ok(())
     }
 

@@ -36,9 +36,10 @@ use datafusion::physical_plan::{
 use super::{BoundFiles, estimates};
 use crate::descriptor::{Projection, ScanDescriptor};
 use crate::error::{ended, external};
+use crate::format::OwnScan;
 use crate::parquet::ParquetScan;
 use crate::run::{
-    NodeToken, Program, RelationResource, Request, ScanMetrics, SplitQueue, fragment,
+    NodeToken, Program, RelationResource, Request, Scan, ScanMetrics, SplitQueue, fragment,
 };
 use crate::schema::has_twin;
 
@@ -76,7 +77,7 @@ impl ScanExec {
         let all: Vec<_> = (0..columns.len()).collect();
         let columns = Arc::new(table.project(columns)?);
         let outputs = ProjectionExprs::from_indices(&all, &columns);
-        let parallelism = partitions.min(files.splits.len()).max(1);
+        let parallelism = partitions.min(files.splits.len() + files.own_splits).max(1);
         let mut scan = Self {
             request: Request::new(outputs),
             column_statistics: Arc::new(Statistics::new_unknown(&columns)),
@@ -115,11 +116,7 @@ impl ScanExec {
         }
     }
 
-    fn parquet_scan(
-        &self,
-        resource: &RelationResource,
-        metrics: &ExecutionPlanMetricsSet,
-    ) -> Result<ParquetScan> {
+    fn scan(&self, resource: &RelationResource, metrics: &ExecutionPlanMetricsSet) -> Result<Scan> {
         let mut compiled = self.request.compile(self.columns.fields(), &self.twins)?;
         let descriptor = self.describe(std::mem::take(&mut compiled.projection));
         let context = &self.files.context;
@@ -131,14 +128,20 @@ impl ScanExec {
             accounts,
             ScanMetrics::new(metrics),
         )?;
-        ParquetScan::new(&descriptor, program, resource)
+        let (program, io) = (Arc::new(program), &resource.io);
+        let own = |splits| OwnScan::new(splits, (&descriptor, &self.columns), program.clone(), io);
+        Ok(Scan {
+            own: resource.own.clone().map(own).transpose()?.map(Arc::new),
+            parquet: Arc::new(ParquetScan::new(&descriptor, program.clone(), io)?),
+            program,
+        })
     }
 
     /// Statistics of the columns, before any filter.
     fn estimate(&self) -> Result<Statistics> {
         let mut statistics = Statistics::new_unknown(&self.columns);
         let rows = Precision::Exact(self.files.rows);
-        statistics.num_rows = if self.files.context.shortcuts {
+        statistics.num_rows = if self.files.context.shortcuts && self.files.rows_are_exact {
             rows
         } else {
             rows.to_inexact()
@@ -150,15 +153,15 @@ impl ScanExec {
             .map(|field| field.data_type().primitive_width().unwrap_or(32));
         statistics.total_byte_size =
             Precision::Inexact(self.files.rows.saturating_mul(row_bytes.sum()));
-        if self.files.wants_estimates {
+        if self.files.wants_estimates && self.files.own_splits == 0 {
             let usage = self
                 .files
                 .resource
                 .acquire()
                 .map_err(|outcome| external(ended(outcome)))?;
-            let scan = self.parquet_scan(&usage, &ExecutionPlanMetricsSet::new())?;
+            let scan = self.scan(&usage, &ExecutionPlanMetricsSet::new())?;
             statistics.column_statistics = (0..self.columns.fields().len())
-                .map(|input| estimates::of_input(&scan, input))
+                .map(|input| estimates::of_input(&scan.parquet, input))
                 .collect();
         }
         Ok(statistics)
@@ -259,7 +262,7 @@ impl ExecutionPlan for ScanExec {
             .acquire()
             .map_err(|outcome| external(ended(outcome)))?;
         let queue = usage.join(&self.node, partition, || {
-            let scan = self.parquet_scan(&usage, &self.metrics)?;
+            let scan = self.scan(&usage, &self.metrics)?;
             tracing::debug!(
                 batch_size = scan.program.batch_rows,
                 fields = scan.program.inputs.fields().len(),
@@ -394,20 +397,28 @@ impl DisplayAs for ScanExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         let BoundFiles {
             name,
+            format,
             files,
             row_groups,
-            splits,
-            partitions_pruned,
             options,
             ..
         } = &*self.files;
+        write!(f, "ScanExec: {name}")?;
+        if let Some(format) = format {
+            write!(f, ", format={format}")?;
+        }
+        let splits = self.files.splits.len() + self.files.own_splits;
         write!(
             f,
-            "ScanExec: {name}, files={files}, row_groups={row_groups}, splits={}",
-            splits.len()
+            ", files={files}, row_groups={row_groups}, splits={splits}"
         )?;
-        if *partitions_pruned > 0 {
-            write!(f, ", partitions_pruned={partitions_pruned}")?;
+        for (label, count) in [
+            ("partitions_pruned", self.files.partitions_pruned),
+            ("files_skipped", self.files.files_pruned),
+        ] {
+            if count > 0 {
+                write!(f, ", {label}={count}")?;
+            }
         }
         let fields = self.descriptor().map_err(|_| fmt::Error)?.projection.0;
         write!(

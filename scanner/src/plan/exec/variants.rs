@@ -9,6 +9,7 @@ use datafusion::physical_expr_common::physical_expr::fmt_sql;
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::{Expr, ScanExec, properties};
+use crate::descriptor::ProjectedField;
 use crate::error::{ended, external};
 use crate::run::as_field;
 
@@ -35,20 +36,21 @@ impl ScanExec {
         keys: &[usize],
         kept: &[usize],
     ) -> Result<Option<(Self, Vec<usize>)>> {
-        let Some(first) = self
-            .files
-            .splits
-            .first()
-            .filter(|_| self.files.context.shortcuts)
-        else {
+        if !self.files.context.shortcuts {
             return Ok(None);
-        };
+        }
         let usage = self
             .files
             .resource
             .acquire()
             .map_err(|outcome| external(ended(outcome)))?;
-        let sample = usage.open_file(&first.file).map_err(external)?;
+        let has_few_values = |field: &ProjectedField| match (self.files.splits.first(), &usage.own)
+        {
+            (Some(first), _) => (usage.io.opened(&first.file))
+                .is_some_and(|sample| sample.has_few_values(first.columns.as_deref(), field)),
+            (None, Some(own)) => field.path.len() == 1 && own.has_few_values(&field.path[0]),
+            (None, None) => false,
+        };
         let (mut outputs, mut fields) = (
             self.request.outputs.as_ref().to_vec(),
             self.schema().fields().to_vec(),
@@ -57,9 +59,7 @@ impl ScanExec {
         for &key in keys {
             let field = as_field(&outputs[key].expr, self.columns.fields(), &self.twins);
             let Some(field) = field.filter(|field| {
-                !field.data_type.is_nested()
-                    && !field.data_type.is_null()
-                    && sample.has_few_values(field)
+                !field.data_type.is_nested() && !field.data_type.is_null() && has_few_values(field)
             }) else {
                 return Ok(None);
             };
@@ -93,6 +93,7 @@ impl ScanExec {
     pub(in crate::plan) fn with_row_ids(&self, keys: &[Expr]) -> Result<Option<Self>> {
         if self.request.fetch.is_some()
             || self.ordered
+            || self.files.own_splits > 0
             || !keys.iter().all(|key| self.can_evaluate(key))
         {
             return Ok(None);

@@ -3,6 +3,7 @@
 mod credentials;
 mod disk;
 mod listing;
+mod named;
 mod reads;
 mod web;
 
