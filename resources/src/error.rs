@@ -1,11 +1,14 @@
 use std::fmt;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 /// The result of anything in Trawl that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What the caller should do about an [`Error`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum ErrorKind {
     /// Fix the request.
     Invalid,
@@ -13,6 +16,8 @@ pub enum ErrorKind {
     Denied,
     /// A file was replaced while it was being read: retry as a new attempt.
     FileChanged,
+    /// A worker was lost or a dispatch was refused: retry as a new attempt.
+    Dispatch,
     /// A store kept failing after retries: try again later.
     Unavailable,
     /// The query needs more memory than it may have.
@@ -25,17 +30,20 @@ pub enum ErrorKind {
     Cancelled,
     /// A file is damaged, or holds something that cannot be read.
     BadData,
-    /// A fault in Trawl.
+    /// A fault in Trawl, or a kind that only a newer peer knows.
+    #[serde(other)]
     Bug,
 }
 
 /// A failure: its kind, a message for the user, and perhaps a cause. Cheap to clone.
 ///
-/// `Display` and `Debug` leave the cause out, because a library's error can quote a signed URL.
-#[derive(Clone)]
+/// `Display`, `Debug` and serde leave the cause out, because a library's error can quote a signed
+/// URL.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Error {
     kind: ErrorKind,
     message: Arc<str>,
+    #[serde(skip)]
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 

@@ -16,6 +16,11 @@ impl QueryId {
     pub fn random() -> Self {
         Self(Uuid::new_v4().as_u128())
     }
+
+    /// Without the alignment of a `u128`, and least significant first.
+    pub(crate) fn to_bytes(self) -> [u8; 16] {
+        self.0.to_le_bytes()
+    }
 }
 
 impl fmt::Display for QueryId {

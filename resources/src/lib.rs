@@ -29,6 +29,10 @@
 //! **Admission.** A query runs while it holds an [`Admitted`] from [`Admission::admit`], which
 //! queues it in order of arrival, or refuses it if the queue is full.
 //!
+//! **Dispatch.** In a cluster, an attempt's [`Dispatcher`] gets a [`Token`] from each worker and
+//! sends every fragment with a [`Ticket`]. The worker's [`Gate`] admits it, and sees to it that no
+//! late message reopens an attempt and that none outlives its coordinator.
+//!
 //! **Early cancellation.** An attempt has a [`Forecaster`], and each of its scans a [`Progress`],
 //! which it tells what each split cost. The owner races [`Forecaster::overrun`] with the timeout.
 //! The forecast is a lower bound: it leaves out queueing, and whatever it cannot be sure of.
@@ -59,6 +63,7 @@
 //! **Errors.** [`Error`] is the error type of all of Trawl; its [`ErrorKind`] says what to do.
 
 mod admission;
+mod dispatch;
 mod error;
 mod forecast;
 mod id;
@@ -72,6 +77,9 @@ mod sync {
 }
 
 pub use admission::{Admission, Admitted, Load};
+pub use dispatch::{
+    Close, Dispatcher, FragmentId, Gate, Link, LinkError, ProcessId, Ticket, Token,
+};
 pub use error::{Error, ErrorKind, Result};
 pub use forecast::{Forecaster, Overrun, Progress, SplitProgress, Verdict, Workload};
 pub use id::{AttemptKey, QueryId};

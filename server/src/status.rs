@@ -13,7 +13,7 @@ pub(crate) fn status(error: Error) -> Status {
         ErrorKind::Invalid => Code::InvalidArgument,
         ErrorKind::Denied => Code::PermissionDenied,
         ErrorKind::FileChanged => Code::Aborted,
-        ErrorKind::Unavailable => Code::Unavailable,
+        ErrorKind::Dispatch | ErrorKind::Unavailable => Code::Unavailable,
         ErrorKind::OutOfMemory | ErrorKind::Overloaded => Code::ResourceExhausted,
         ErrorKind::TimedOut => Code::DeadlineExceeded,
         ErrorKind::Cancelled => Code::Cancelled,

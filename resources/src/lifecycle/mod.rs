@@ -15,6 +15,7 @@ mod scheduler;
 mod snapshot;
 
 pub use attempt::Attempt;
+pub(crate) use outcome::Ending;
 pub use outcome::Outcome;
 pub use query::{Query, QueryHandle};
 pub use registry::{Live, Registry};

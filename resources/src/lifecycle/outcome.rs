@@ -1,11 +1,13 @@
 use std::sync::{Arc, OnceLock};
 
+use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Error, Result};
 
 /// How a query or an attempt ended.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Outcome {
     /// Every row that was wanted has been delivered.
     Finished,
@@ -28,27 +30,27 @@ impl Outcome {
 /// Deciding and waking are two steps, so that the first can be taken under the owner's lock and
 /// the second after it.
 #[derive(Default)]
-pub(super) struct Ending {
+pub(crate) struct Ending {
     outcome: OnceLock<Outcome>,
     announced: CancellationToken,
 }
 
 impl Ending {
     /// Records `outcome`, unless there is one already. Returns the one that stands.
-    pub(super) fn decide(&self, outcome: &Outcome) -> &Outcome {
+    pub(crate) fn decide(&self, outcome: &Outcome) -> &Outcome {
         self.outcome.get_or_init(|| outcome.clone())
     }
 
     /// Wakes every waiter. Call it after [`decide`](Self::decide).
-    pub(super) fn announce(&self) {
+    pub(crate) fn announce(&self) {
         self.announced.cancel();
     }
 
-    pub(super) fn outcome(&self) -> Option<&Outcome> {
+    pub(crate) fn outcome(&self) -> Option<&Outcome> {
         self.outcome.get()
     }
 
-    pub(super) async fn wait(self: Arc<Self>) -> Outcome {
+    pub(crate) async fn wait(self: Arc<Self>) -> Outcome {
         self.announced.cancelled().await;
         self.outcome()
             .expect("an outcome is decided before it is announced")

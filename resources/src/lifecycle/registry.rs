@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, btree_map};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -86,15 +86,22 @@ impl Registry {
     }
 
     pub(super) fn add_attempt(&self, key: AttemptKey) -> Attempt {
-        let attempt = Attempt::new(
-            key,
-            Entry {
-                registry: self.clone(),
-                key,
-            },
-        );
+        let attempt = self.new_attempt(key);
         self.0.lock().attempts.insert(key, attempt.clone());
         attempt
+    }
+
+    /// Adds an attempt of a query that is owned elsewhere, unless its key is taken.
+    pub(crate) fn adopt(&self, key: AttemptKey) -> Option<Attempt> {
+        match self.0.lock().attempts.entry(key) {
+            btree_map::Entry::Vacant(place) => Some(place.insert(self.new_attempt(key)).clone()),
+            btree_map::Entry::Occupied(_) => None,
+        }
+    }
+
+    fn new_attempt(&self, key: AttemptKey) -> Attempt {
+        let registry = self.clone();
+        Attempt::new(key, Entry { registry, key })
     }
 
     pub(super) fn remove_query(&self, id: QueryId) {
