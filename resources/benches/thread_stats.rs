@@ -1,36 +1,15 @@
 //! What thread statistics cost, cached and not: `cargo bench -p trawl-resources`.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
+mod allocator;
+
 use std::hint::black_box;
 use std::time::Instant;
 
+use allocator::ALLOCATED_BYTES;
 use trawl_resources::{ThreadMonitor, ThreadStats};
 
 const ROUNDS: usize = 21;
 const HIT_LIMIT_NANOS: f64 = 50.0;
-
-thread_local! {
-    static ALLOCATED_BYTES: Cell<usize> = const { Cell::new(0) };
-}
-
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-// SAFETY: every call goes to `System` unchanged, and the counter itself never allocates.
-#[allow(unsafe_code, reason = "an allocator cannot be written without it")]
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATED_BYTES.set(ALLOCATED_BYTES.get() + layout.size());
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
 
 /// The nanoseconds and bytes of one call, each in its median round. The rounds are short, so the
 /// refresh that comes once a second falls in few of them.

@@ -3,6 +3,7 @@
 mod admission;
 mod attempts;
 mod budget;
+mod dispatch;
 mod errors;
 mod forecast;
 mod model;
