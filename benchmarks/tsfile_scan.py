@@ -27,7 +27,7 @@ FIELDS = {"temperature": "DOUBLE", "load": "FLOAT", "counter": "INT64", "status"
 START, STEP = 1_700_000_000_000, 1000
 LEAST_RATIO = 2.0
 # A reader this many times slower than the best is not tried on the next, larger scan.
-HOPELESS = 20
+HOPELESS = 10
 
 
 @dataclass(frozen=True)
