@@ -83,8 +83,8 @@ impl<L: Link> Dispatcher<L> {
     /// same token if no answer comes.
     ///
     /// A failure closes the attempt at once, and the first failure is what every dispatch returns.
-    /// After [`finish`](Self::finish) it fails as [`ErrorKind::Cancelled`] and closes nothing. If the
-    /// future is dropped the fragment may still arrive, and goes with the attempt like any other.
+    /// After [`finish`](Self::finish) it fails as [`ErrorKind::Cancelled`] and closes nothing. If
+    /// the future is dropped the fragment may still arrive, and goes with the attempt.
     pub async fn dispatch<F>(
         &self,
         worker: usize,

@@ -117,8 +117,8 @@ impl<S: Resource> Gate<S> {
         Ok((attempt, handle.acquire().map_err(too_late)?))
     }
 
-    /// The state of an open attempt, for a fetch of a fragment's rows. It never opens one, and is no
-    /// sign that the coordinator lives.
+    /// The state of an open attempt, for a fetch of a fragment's rows. It never opens one, and is
+    /// no sign that the coordinator lives.
     ///
     /// Fails with the attempt's failure if it has ended, and as
     /// [`Dispatch`](crate::ErrorKind::Dispatch) if none of its fragments has been admitted.
@@ -203,7 +203,7 @@ impl<S: Resource> Gate<S> {
     fn update<T>(&self, change: impl FnOnce(&mut State<S>, Duration) -> T) -> T {
         let mut state = self.0.state.lock();
         let due_before = state.due();
-        // Read under the lock: a time from before a sweep would let in a token whose marker it took.
+        // Read under the lock: a time from before a sweep would admit a token whose marker went.
         let mut now = self.0.origin.elapsed();
         let overdue = state.review(now);
         if !overdue.is_empty() {
@@ -300,7 +300,7 @@ impl<S> Record<S> {
         }
     }
 
-    /// An attempt that was closed directly is noticed when its coordinator, once told, falls silent.
+    /// An attempt closed directly is noticed when its coordinator, once told, falls silent.
     fn due(&self) -> Duration {
         match self.ended_at {
             Some(ended_at) => ended_at + LINGER,

@@ -1,6 +1,7 @@
 //! What is left of closed attempts, until no token can reopen them.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::hash::{BuildHasherDefault, Hash, Hasher};
 use std::time::Duration;
 
 use crate::{AttemptKey, Error, ErrorKind, Outcome};
@@ -15,17 +16,22 @@ pub(super) struct Markers {
 
 #[derive(Default)]
 struct Shard {
-    markers: HashMap<Key, Marker>,
+    markers: HashMap<Key, Marker, BuildHasherDefault<KeyHasher>>,
     /// In order of cutoff. A marker that was extended is in it again.
     queue: VecDeque<(Second, Key)>,
 }
 
 /// An [`AttemptKey`] in 20 bytes rather than 32.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Key {
     query: [u8; 16],
     attempt: u32,
 }
+
+/// Query ids are random and come from trusted peers, so a multiplication does. It is short enough
+/// for the cache misses of successive expiries to overlap.
+#[derive(Default)]
+struct KeyHasher(u64);
 
 struct Marker {
     cutoff: Second,
@@ -116,6 +122,30 @@ impl Shard {
 impl Key {
     fn shard(self) -> u8 {
         self.query[0]
+    }
+}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        let query = u128::from_le_bytes(self.query);
+        for word in [query as u64, (query >> 64) as u64, self.attempt.into()] {
+            hasher.write_u64(word);
+        }
+    }
+}
+
+impl Hasher for KeyHasher {
+    fn write(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|&byte| self.write_u64(byte.into()));
+    }
+
+    fn write_u64(&mut self, word: u64) {
+        let product = u128::from(self.0 ^ word) * 0x9e37_79b9_7f4a_7c15;
+        self.0 = product as u64 ^ (product >> 64) as u64;
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
     }
 }
 
