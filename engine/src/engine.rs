@@ -77,7 +77,7 @@ impl Engine {
         Ok(Self(Arc::new(Shared {
             activity: Arc::new(Activity::new(running, queued)),
             cores,
-            scanner: Scanner::new(&budget, cache_bytes),
+            scanner: Scanner::new(&budget, cache_bytes).with_formats(trawl_formats::all()),
             budget,
             registry: Registry::default(),
             planner: Arc::new(Planner::new(Settings::default().timezone(), limit_bytes)?),

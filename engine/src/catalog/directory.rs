@@ -6,7 +6,7 @@ use trawl_catalog::{Catalog, Catalogs, LOCAL, Listed, Lookup, Resolved, TableNam
 use trawl_options::redact_url;
 use trawl_scanner::storage::Peek;
 
-use super::files::Files;
+use super::files::{Files, LAYOUTS};
 use crate::context::Context;
 use crate::error::from_catalog;
 use crate::statement::same_name;
@@ -17,16 +17,19 @@ use crate::{Error, ErrorKind, Result};
 pub(crate) struct Directory {
     context: Arc<Context>,
     catalogs: Catalogs,
-    files: Arc<Files>,
+    connectors: Vec<Arc<Files>>,
 }
 
 impl Directory {
     /// Opens nothing.
     pub fn new(context: &Arc<Context>) -> Self {
-        let files = Arc::new(Files::new(context.clone()));
+        let connectors = LAYOUTS.map(|layout| Arc::new(Files::new(layout, context.clone())));
         Self {
-            catalogs: Catalogs::new(context.engine.home().path(), [files.clone() as _]),
-            files,
+            catalogs: Catalogs::new(
+                context.engine.home().path(),
+                connectors.clone().map(|it| it as _),
+            ),
+            connectors: connectors.into(),
             context: context.clone(),
         }
     }
@@ -100,7 +103,7 @@ impl Directory {
 
     /// What was listed to find tables. While it is held, binding need not list it again.
     pub(super) fn take_peeks(&self) -> Vec<Peek> {
-        self.files.take_peeks()
+        (self.connectors.iter().flat_map(|it| it.take_peeks())).collect()
     }
 }
 

@@ -15,8 +15,8 @@ use crate::context::Context;
 use crate::error::{from_catalog, invalid, unsupported};
 use crate::plan::{Source, Tree};
 use crate::statement::{
-    MAX_TABLES, Name, Namespace, Query, Relation, RelationOptions, Target, depth, parse_type,
-    same_name, too_many_tables,
+    FORMATS, MAX_TABLES, Name, Namespace, Query, Relation, RelationOptions, Target, depth,
+    parse_type, same_name, too_many_tables,
 };
 use crate::{Error, Result, system};
 
@@ -124,8 +124,8 @@ pub(super) fn declared(context: &Context, columns: &[Column]) -> Result<Schema> 
 }
 
 pub(super) fn check_format(format: Option<&str>) -> Result<()> {
-    match format {
-        None | Some("parquet") => Ok(()),
+    match format.filter(|format| !FORMATS.iter().any(|(known, _)| known == format)) {
+        None => Ok(()),
         Some(other) => Err(unsupported(format_args!("the format {other}"))),
     }
 }
@@ -185,6 +185,13 @@ impl<'a> Walk<'a> {
                                 "{name} is a view; s3.* options apply only to a table"
                             )));
                         }
+                        Found::View(_)
+                            if let Some((key, _)) = relation.options.arguments.first() =>
+                        {
+                            return Err(Error::invalid(format!(
+                                "{name} is a view; '{key}' applies only to a table"
+                            )));
+                        }
                         Found::View(view) => {
                             sources.push(self.view(name, view, &reader, depth)?);
                             continue;
@@ -193,6 +200,7 @@ impl<'a> Walk<'a> {
                 }
             };
             spec.hints = query.hints.clone();
+            spec.arguments = relation.options.arguments.clone();
             sources.push(Source::Files(self.leaves.len()));
             self.leaves.push((relation, spec));
         }
@@ -209,6 +217,7 @@ impl<'a> Walk<'a> {
         };
         Ok(RelationSpec {
             paths: vec![table.location.expose().to_owned()],
+            format: table.format.clone(),
             options: table.options(reader),
             store: table.store.clone(),
             schema_from_all: true,

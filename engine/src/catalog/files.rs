@@ -1,4 +1,4 @@
-//! The `files` catalog, in which each folder `<warehouse>/database/table` is a table.
+//! The catalogs in which each folder two levels under a warehouse is a table: `files` and `paimon`.
 
 use std::sync::Arc;
 
@@ -12,15 +12,39 @@ use trawl_scanner::storage::{Access, Peek, Reader};
 use crate::context::Context;
 use crate::error::to_catalog;
 
+/// How one type of catalog lays out its warehouse.
+pub(super) struct Layout {
+    catalog_type: &'static str,
+    /// What follows a database's name in its folder's.
+    database_suffix: &'static str,
+    /// `None` leaves each table's to be detected.
+    format: Option<&'static str>,
+}
+
+pub(super) const LAYOUTS: [Layout; 2] = [
+    Layout {
+        catalog_type: "files",
+        database_suffix: "",
+        format: None,
+    },
+    Layout {
+        catalog_type: "paimon",
+        database_suffix: ".db",
+        format: Some("paimon"),
+    },
+];
+
 /// Made for one statement, whose requests its own count among.
 pub(super) struct Files {
+    layout: Layout,
     context: Arc<Context>,
     peeks: Mutex<Vec<Peek>>,
 }
 
 impl Files {
-    pub fn new(context: Arc<Context>) -> Self {
+    pub fn new(layout: Layout, context: Arc<Context>) -> Self {
         Self {
+            layout,
             context,
             peeks: Mutex::default(),
         }
@@ -42,8 +66,11 @@ impl Files {
             stats: context.record.stats.clone(),
         });
         let root = warehouse.strip_suffix('/').unwrap_or(warehouse);
-        let parts = [root].into_iter().chain(names.iter().copied());
-        Ok((reader, parts.flat_map(|part| [part, "/"]).collect()))
+        let parts = names.iter().zip([self.layout.database_suffix, ""]);
+        let below: String = parts
+            .flat_map(|(name, suffix)| [name, suffix, "/"])
+            .collect();
+        Ok((reader, format!("{root}/{below}")))
     }
 
     async fn subfolders(
@@ -59,12 +86,15 @@ impl Files {
 #[async_trait]
 impl Connector for Files {
     fn catalog_type(&self) -> &'static str {
-        "files"
+        self.layout.catalog_type
     }
 
     async fn databases(&self, config: &CatalogConfig) -> Result<Vec<String>> {
         let missing = format!("the warehouse '{}' is not a folder", config.warehouse()?);
-        (self.subfolders(config, &[]).await?).ok_or_else(|| Error::new(ErrorKind::Invalid, missing))
+        let folders = self.subfolders(config, &[]).await?;
+        let folders = folders.ok_or_else(|| Error::new(ErrorKind::Invalid, missing))?;
+        let names = (folders.iter()).filter_map(|it| it.strip_suffix(self.layout.database_suffix));
+        Ok(names.map(str::to_owned).collect())
     }
 
     async fn tables(&self, config: &CatalogConfig, database: &str) -> Result<Vec<String>> {
@@ -87,7 +117,7 @@ impl Connector for Files {
         self.peeks.lock().push(peek);
         Ok(Some(DiscoveredTable {
             location: Location::new(path),
-            format: None,
+            format: self.layout.format.map(str::to_owned),
             options: Vec::new(),
         }))
     }

@@ -29,7 +29,7 @@ pub(crate) use self::name::{Name, Namespace, same_name};
 pub(crate) use self::query::{
     MAX_TABLES, Query, hide_relation_names, is_series, quoted, relation_name, too_many_tables,
 };
-pub(crate) use self::relation::{Relation, RelationOptions, Target};
+pub(crate) use self::relation::{FORMATS, Relation, RelationOptions, Target};
 pub(crate) use self::rewrite::{binary, call, cast, number};
 pub(crate) use self::users::Manage;
 use crate::error::unsupported;

@@ -11,7 +11,7 @@ use trawl_options::{nearest, redact_url};
 use trawl_scanner::StatementHints;
 
 use super::relation::{
-    FUNCTIONS, Relation, RelationOptions, Target, is_options, misplaced_options,
+    Relation, RelationOptions, Target, functions, is_options, misplaced_options,
 };
 use super::{Name, clauses, qualify, rewrite, same_name};
 use crate::error::unsupported;
@@ -216,7 +216,8 @@ impl Collector {
 }
 
 fn unknown_function(name: &str) -> Error {
-    let known = FUNCTIONS.into_iter().chain(SERIES);
+    let functions = functions();
+    let known = functions.iter().map(String::as_str).chain(SERIES);
     let hint = match nearest(name, known) {
         Some(nearest) => format!("did you mean {nearest}?"),
         None => "read files with read_files('path')".to_owned(),

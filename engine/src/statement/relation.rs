@@ -1,12 +1,14 @@
 //! What a query reads: names with their `@options`, and `read_files` and its kin with their
 //! arguments. No error here shows a value.
 
+use std::sync::LazyLock;
+
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, DataType, Expr, FunctionArg, FunctionArgExpr, Ident, UnaryOperator, Value,
 };
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use trawl_options::{Level, ReaderOverrides, StoreOptions, declarations, nearest, shown_key};
-use trawl_scanner::RelationSpec;
+use trawl_scanner::{PARQUET, RelationSpec};
 
 use super::{Name, parse_type};
 use crate::error::invalid;
@@ -15,8 +17,28 @@ use crate::{Error, Result};
 /// The last part of a name that [`mark_options`] has rewritten. No unquoted word is spelt so.
 const OPTIONS: &str = "@options";
 
-/// The table functions that read files. They are alike while Parquet is the only format.
-pub(super) const FUNCTIONS: [&str; 2] = ["read_files", "read_parquet"];
+/// The endings of `t$snapshots` and its kin, and the argument that each stands for.
+const SYSTEM_TABLES: [&str; 3] = ["snapshots", "files", "options"];
+const SYSTEM_TABLE: &str = "system-table";
+
+/// The formats' names, each of which has a function `read_<name>`, and their own arguments.
+pub(crate) static FORMATS: LazyLock<Vec<(&str, &[&str])>> = LazyLock::new(|| {
+    let others = trawl_formats::all().into_iter();
+    let others = others.map(|format| (format.name(), format.arguments()));
+    [(PARQUET, &[][..])].into_iter().chain(others).collect()
+});
+
+fn format_arguments() -> impl Iterator<Item = &'static str> {
+    FORMATS
+        .iter()
+        .flat_map(|(_, arguments)| arguments.iter().copied())
+}
+
+/// The table functions that read files.
+pub(super) fn functions() -> Vec<String> {
+    let names = FORMATS.iter().map(|(name, _)| *name).chain(["files"]);
+    names.map(|name| format!("read_{name}")).collect()
+}
 
 const ARGUMENTS: [&str; 3] = ["filename", "schema", "types"];
 
@@ -45,6 +67,8 @@ pub(crate) struct RelationOptions {
     pub store: StoreOptions,
     /// The `s3.*` keys whose values are `${…}`, to be read at each execution.
     pub references: Vec<(String, String)>,
+    /// Those that some format knows, such as the choice of a snapshot.
+    pub arguments: Vec<(String, String)>,
 }
 
 /// Makes `t@options(…)` parse, as a call of the table function `t.@options`.
@@ -86,6 +110,15 @@ impl Relation {
             [path] if path.quote_style == Some('\'') => {
                 Target::Files(Files::of(vec![path.value.clone()]))
             }
+            [qualifiers @ .., last] if let Some((table, kind)) = system_table(&last.value) => {
+                if options.arguments.iter().any(|(key, _)| key == SYSTEM_TABLE) {
+                    return Err(Error::invalid(format!("'{SYSTEM_TABLE}' is given twice")));
+                }
+                options.arguments.push((SYSTEM_TABLE.to_owned(), kind));
+                Target::Named(Name::new(
+                    qualifiers.iter().copied().chain([&Ident::new(table)]),
+                )?)
+            }
             _ => Target::Named(Name::new(parts.iter().copied())?),
         };
         Ok(Self { target, options })
@@ -93,19 +126,32 @@ impl Relation {
 
     /// `None` if `function` is not one that reads files.
     pub(super) fn from_call(function: &str, args: &[FunctionArg]) -> Option<Result<Self>> {
-        FUNCTIONS
-            .contains(&function)
-            .then(|| Self::from_args(args).map_err(|error| error.context(function)))
+        let name = function.strip_prefix("read_")?;
+        let format = FORMATS.iter().find(|(format, _)| *format == name);
+        (format.is_some() || name == "files").then(|| {
+            let format = format.map(|(format, _)| *format);
+            Self::from_args(format, args).map_err(|error| error.context(function))
+        })
     }
 
-    fn from_args(args: &[FunctionArg]) -> Result<Self> {
-        let mut files = Files::of(args.first().and_then(paths).ok_or_else(|| {
-            Error::invalid("the first argument must be a path in single quotes, or a list of them")
-        })?);
+    fn from_args(format: Option<&str>, args: &[FunctionArg]) -> Result<Self> {
+        let listed = args
+            .iter()
+            .enumerate()
+            .find_map(|(at, arg)| Some((at, iotdb_paths(arg)?)));
+        let (at, paths) = (listed.filter(|_| format == Some("tsfile")))
+            .or_else(|| Some((0, paths(args.first()?)?)))
+            .ok_or_else(|| {
+                Error::invalid(
+                    "the first argument must be a path in single quotes, or a list of them",
+                )
+            })?;
+        let (mut files, others) = (Files::of(paths), [&args[..at], &args[at + 1..]].concat());
+        files.spec.format = format.map(str::to_owned);
         let mut options = RelationOptions::default();
         let usage = "write each argument after the path as 'name' => value, \
                      and several paths as a list: ['a', 'b']";
-        each_named(&args[1..], usage, |key, value| {
+        each_named(&others, usage, |key, value| {
             match ARGUMENTS.contains(&key) {
                 true => files.set(key, value),
                 false => options.set(key, value, &ARGUMENTS),
@@ -114,6 +160,13 @@ impl Relation {
         let target = Target::Files(files);
         Ok(Self { target, options })
     }
+}
+
+/// `t$snapshots` as the table's name and the system table's.
+fn system_table(name: &str) -> Option<(&str, String)> {
+    let (table, kind) = name.rsplit_once('$')?;
+    let kind = kind.to_lowercase();
+    (!table.is_empty() && SYSTEM_TABLES.contains(&&*kind)).then_some((table, kind))
 }
 
 fn each_named(
@@ -148,6 +201,7 @@ impl Default for RelationOptions {
             reader: ReaderOverrides::new(Level::Relation),
             store: StoreOptions::default(),
             references: Vec::new(),
+            arguments: Vec::new(),
         }
     }
 }
@@ -158,13 +212,17 @@ impl RelationOptions {
     }
 
     pub fn is_empty(&self) -> bool {
-        !self.chooses_store() && self.reader == Self::default().reader
+        !self.chooses_store() && self.arguments.is_empty() && self.reader == Self::default().reader
     }
 
     /// `others` are the keys that the caller knows besides.
     fn set(&mut self, key: &str, value: &Expr, others: &[&'static str]) -> Result<()> {
         if ReaderOverrides::knows(key) {
             return self.reader.set(key, &text_of(key, value)?).map_err(invalid);
+        }
+        if format_arguments().any(|known| known == key) {
+            self.arguments.push((key.to_owned(), text_of(key, value)?));
+            return Ok(());
         }
         if !StoreOptions::knows(key) {
             return Err(unknown_argument(key, others));
@@ -221,6 +279,7 @@ fn unknown_argument(key: &str, others: &[&'static str]) -> Error {
         (others.iter().copied())
             .chain(ReaderOverrides::keys())
             .chain(StoreOptions::keys())
+            .chain(format_arguments())
     };
     let hint = match nearest(key, known()) {
         Some(nearest) => match declarations().find(|option| option.key == nearest) {
@@ -243,6 +302,17 @@ fn paths(arg: &FunctionArg) -> Option<Vec<String>> {
         FunctionArg::Unnamed(FunctionArgExpr::Expr(only)) => Some(vec![string(only)?]),
         _ => None,
     }
+}
+
+/// IoTDB's `PATHS => 'a.tsfile,dir'`.
+fn iotdb_paths(arg: &FunctionArg) -> Option<Vec<String>> {
+    let (_, value) = named(arg).filter(|(name, _)| name.eq_ignore_ascii_case("paths"))?;
+    Some(
+        string(value)?
+            .split(',')
+            .map(|path| path.trim().to_owned())
+            .collect(),
+    )
 }
 
 /// `name => value`, `name := value`, or DuckDB's `name = value`.
