@@ -8,6 +8,7 @@ use clap::error::{ContextKind, ContextValue};
 use clap::{Parser, Subcommand};
 use trawl_engine::{ByteSize, Config, Session};
 use trawl_options::{HIDDEN, redact_url};
+use trawl_server::Tls;
 
 use crate::failure::{Failure, Result};
 use crate::output::TextFormat;
@@ -29,6 +30,8 @@ pub struct Args {
 pub enum Command {
     /// Answer Arrow Flight SQL clients that have $TRAWL_TOKEN, or a user and password
     Serve(ServeArgs),
+    /// Run parts of queries for servers that have $TRAWL_CLUSTER_TOKEN
+    Worker(WorkerArgs),
 }
 
 #[derive(clap::Args)]
@@ -74,23 +77,18 @@ pub struct ServeArgs {
     /// Listen off loopback, though tokens and rows travel unencrypted
     #[arg(long, env = "TRAWL_INSECURE", value_parser = clap::builder::BoolishValueParser::new())]
     pub insecure: bool,
-    /// Serve TLS with this PEM certificate chain
+    /// A worker, grpc://HOST:PORT or grpc+tls://HOST:PORT; each address of HOST is one; may be repeated
+    #[arg(long, env = "TRAWL_WORKER", value_name = "URL")]
+    #[arg(value_delimiter = '\n', hide_env_values = true)]
+    pub worker: Vec<String>,
+    /// A folder that every worker sees under the same path; may be repeated
     #[arg(
         long,
-        env = "TRAWL_TLS_CERT",
-        value_name = "FILE",
-        requires = "tls_key"
+        env = "TRAWL_SHARED_PATH",
+        value_name = "PREFIX",
+        value_delimiter = '\n'
     )]
-    pub tls_cert: Option<PathBuf>,
-    /// The certificate's PEM private key
-    #[arg(
-        long,
-        env = "TRAWL_TLS_KEY",
-        value_name = "FILE",
-        requires = "tls_cert",
-        hide_env_values = true
-    )]
-    pub tls_key: Option<PathBuf>,
+    pub shared_path: Vec<PathBuf>,
     /// Serve /healthz and /metrics here, over plain HTTP
     #[arg(long, env = "TRAWL_HTTP_LISTEN", value_name = "ADDR")]
     pub http_listen: Option<String>,
@@ -100,6 +98,47 @@ pub struct ServeArgs {
     /// How many more may wait; the rest are refused [default: by the number of cores]
     #[arg(long, env = "TRAWL_QUEUED_QUERIES", value_name = "N")]
     pub queued_queries: Option<usize>,
+    #[command(flatten)]
+    pub daemon: DaemonArgs,
+}
+
+#[derive(clap::Args)]
+pub struct WorkerArgs {
+    /// Where to listen; port 0 takes a free one
+    #[arg(
+        long,
+        env = "TRAWL_LISTEN",
+        value_name = "ADDR",
+        default_value = "127.0.0.1:32020"
+    )]
+    pub listen: String,
+    #[command(flatten)]
+    pub daemon: DaemonArgs,
+}
+
+/// What a server and a worker both take.
+#[derive(clap::Args)]
+pub struct DaemonArgs {
+    /// Serve TLS with this PEM certificate chain
+    #[arg(
+        long,
+        env = "TRAWL_TLS_CERT",
+        value_name = "FILE",
+        requires = "tls_key"
+    )]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's PEM private key
+    #[arg(
+        long,
+        env = "TRAWL_TLS_KEY",
+        value_name = "FILE",
+        requires = "tls_cert",
+        hide_env_values = true
+    )]
+    tls_key: Option<PathBuf>,
+    /// Trust workers whose certificates this PEM file's have signed [default: the system's]
+    #[arg(long, env = "TRAWL_TLS_CA", value_name = "FILE")]
+    pub tls_ca: Option<PathBuf>,
     /// How long queries may go on after SIGTERM
     #[arg(
         long,
@@ -109,6 +148,13 @@ pub struct ServeArgs {
     )]
     #[arg(value_parser = humantime::parse_duration)]
     pub drain_timeout: Duration,
+}
+
+impl DaemonArgs {
+    pub fn tls(&self) -> trawl_engine::Result<Option<Tls>> {
+        let files = self.tls_cert.as_ref().zip(self.tls_key.as_ref());
+        (files.map(|(certificate, key)| Tls::read(certificate, key))).transpose()
+    }
 }
 
 #[derive(clap::Args)]

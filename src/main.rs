@@ -11,6 +11,7 @@ mod script;
 mod serve;
 mod supervisor;
 mod target;
+mod worker;
 
 use std::process::ExitCode;
 
@@ -25,6 +26,7 @@ fn main() -> ExitCode {
     log::start(args.command.is_some());
     let outcome = match args.command {
         Some(Command::Serve(serve)) => serve::run(serve, args.engine),
+        Some(Command::Worker(worker)) => worker::run(worker, args.engine),
         None => script::run(args.script, args.engine),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)

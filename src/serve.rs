@@ -1,5 +1,6 @@
 //! `trawl serve`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::TryFutureExt;
@@ -7,8 +8,9 @@ use futures::future::OptionFuture;
 use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
+use trawl_cluster::Coordinator;
 use trawl_engine::{Config, Engine, Grant};
-use trawl_server::{Exposure, Monitor, Server, Service, Tls, Token};
+use trawl_server::{Exposure, Monitor, Server, Service, Token};
 
 use crate::args::{EngineArgs, ServeArgs};
 use crate::demote;
@@ -19,13 +21,7 @@ use crate::supervisor::Supervisor;
 const FAREWELL: Duration = Duration::from_secs(2);
 
 pub fn run(args: ServeArgs, engine_args: EngineArgs) -> Result<()> {
-    let (supervisor, drain) = (Supervisor::for_server()?, CancellationToken::new());
-    let work = serve(args, engine_args, supervisor.workers(), drain.clone());
-    match supervisor.run_draining(work, Some(drain)) {
-        // This is how a service manager stops a healthy server.
-        Err(Failure::Terminated) => Ok(()),
-        outcome => outcome,
-    }
+    Supervisor::serve(|runtimes, drain| serve(args, engine_args, runtimes, drain))
 }
 
 async fn serve(
@@ -38,6 +34,7 @@ async fn serve(
     let engine = Engine::new(Config {
         running_queries: args.running_queries.map(usize::from),
         queued_queries: args.queued_queries,
+        executor: coordinator(&args).await?.map(|it| Arc::new(it) as _),
         ..engine_args.config()
     })
     .map_err(Failure::usage)?;
@@ -64,7 +61,10 @@ async fn serve(
         drain.cancelled().await;
         engine.stop_admitting();
         tell("draining", "new queries are refused");
-        if timeout(args.drain_timeout, engine.idle()).await.is_err() {
+        if timeout(args.daemon.drain_timeout, engine.idle())
+            .await
+            .is_err()
+        {
             engine.cancel_all("the server is shutting down");
         }
         drained.cancel();
@@ -82,14 +82,21 @@ async fn bind(args: &ServeArgs) -> trawl_engine::Result<(Server, Option<Monitor>
         true => Exposure::Insecure,
         false => Exposure::Loopback,
     };
-    let files = args.tls_cert.as_ref().zip(args.tls_key.as_ref());
-    let tls = files.map(|(certificate, key)| Tls::read(certificate, key));
-    let server = Server::bind(&args.listen, exposure, tls.transpose()?).await?;
+    let server = Server::bind(&args.listen, exposure, args.daemon.tls()?).await?;
     let monitor = match &args.http_listen {
         Some(address) => Some(Monitor::bind(address, exposure).await?),
         None => None,
     };
     Ok((server, monitor))
+}
+
+async fn coordinator(args: &ServeArgs) -> Result<Option<Coordinator>> {
+    if args.worker.is_empty() {
+        return Ok(None);
+    }
+    let peers = crate::worker::peers(&args.daemon)?;
+    let coordinator = Coordinator::start(peers, &args.worker, &args.shared_path).await;
+    Ok(Some(coordinator.map_err(Failure::usage)?))
 }
 
 fn token(engine: &Engine) -> Result<Token> {

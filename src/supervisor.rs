@@ -38,21 +38,22 @@ impl Supervisor {
         Self::start(None).map_err(unstarted)
     }
 
-    /// Its work runs apart from the [workers](Self::workers).
-    pub fn for_server() -> Result<Self> {
+    /// Runs a server or a worker, apart from the runtimes that it is given: where a query's tasks start,
+    /// and where the long ones may go. The first SIGTERM only cancels its token.
+    pub fn serve<F>(work: impl FnOnce([Handle; 2], CancellationToken) -> F) -> Result<()>
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
         let (calls, long_tasks) = (threads("trawl-call").build(), threads("trawl-long").build());
         let (calls, long_tasks) = (calls.map_err(unstarted)?, long_tasks.map_err(unstarted)?);
-
-        Self::start(Some(ServerRuntimes { calls, long_tasks })).map_err(unstarted)
-    }
-
-    /// Where a query's tasks start, and where the long ones may go.
-    pub fn workers(&self) -> [Handle; 2] {
-        let long_tasks = self
-            .server
-            .as_ref()
-            .map_or(&self.workers, |it| &it.long_tasks);
-        [self.workers.handle().clone(), long_tasks.handle().clone()]
+        let (long, drain) = (long_tasks.handle().clone(), CancellationToken::new());
+        let this = Self::start(Some(ServerRuntimes { calls, long_tasks })).map_err(unstarted)?;
+        let work = work([this.workers.handle().clone(), long], drain.clone());
+        match this.run_draining(work, Some(drain)) {
+            // This is how a service manager stops a healthy server.
+            Err(Failure::Terminated) => Ok(()),
+            outcome => outcome,
+        }
     }
 
     fn start(server: Option<ServerRuntimes>) -> io::Result<Self> {
@@ -80,7 +81,7 @@ impl Supervisor {
     }
 
     /// As [`run`](Self::run), but the first SIGTERM only cancels `drain`, if there is one.
-    pub fn run_draining(
+    fn run_draining(
         mut self,
         work: impl Future<Output = Result<()>> + Send + 'static,
         drain: Option<CancellationToken>,

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use sysinfo::{MemoryRefreshKind, System};
 use trawl_options::{ByteSize, Settings};
-use trawl_resources::{Budget, Live, Registry};
+use trawl_resources::{Budget, Live, Registry, Share};
 use trawl_scanner::{Grant, Scanner};
 
 use crate::activity::Activity;
+use crate::distributed::Executor;
 use crate::plan::Planner;
 use crate::rights::Rights;
 use crate::session::Session;
@@ -23,7 +24,7 @@ const RUNNING_PER_CORE: usize = 8;
 const LEAST_RUNNING: usize = 64;
 const QUEUED_PER_RUNNING: usize = 4;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Config {
     /// For queries and caches together. By default 70% of what the machine or its cgroup gives.
     pub memory_limit: Option<ByteSize>,
@@ -35,6 +36,8 @@ pub struct Config {
     pub running_queries: Option<usize>,
     /// How many more may wait. By default four times as many.
     pub queued_queries: Option<usize>,
+    /// Where large queries run. By default, in this process.
+    pub executor: Option<Arc<dyn Executor>>,
 }
 
 /// One memory budget, one set of caches and the registry of running queries. Clones share them.
@@ -49,7 +52,20 @@ pub(crate) struct Shared {
     pub scanner: Scanner,
     /// For the default time zone.
     pub planner: Arc<Planner>,
+    pub executor: Option<Arc<dyn Executor>>,
     home: Home,
+}
+
+impl Shared {
+    /// The memory of one query under `settings`.
+    pub fn share(&self, settings: &Settings) -> Share {
+        let all_bytes = self.budget.limit_bytes();
+        (self.budget).share(
+            settings
+                .memory_bytes()
+                .map_or(all_bytes, |bytes| bytes.min(all_bytes)),
+        )
+    }
 }
 
 impl Engine {
@@ -81,6 +97,7 @@ impl Engine {
             budget,
             registry: Registry::default(),
             planner: Arc::new(Planner::new(Settings::default().timezone(), limit_bytes)?),
+            executor: config.executor,
             home: Home::locate(config.home)?,
         })))
     }

@@ -22,7 +22,7 @@ pub(crate) fn invalid(error: OptionError) -> Error {
 }
 
 /// Carries one of our errors through DataFusion; [`from_datafusion`] gives it back.
-pub(crate) fn external(error: Error) -> DataFusionError {
+pub fn external(error: Error) -> DataFusionError {
     DataFusionError::External(Box::new(error))
 }
 
@@ -31,7 +31,8 @@ pub fn panic_message(payload: &(dyn Any + Send)) -> &'static str {
     (payload.downcast_ref::<&str>().copied()).unwrap_or("its message is withheld")
 }
 
-pub(crate) fn from_panic(payload: Box<dyn Any + Send>) -> Error {
+/// A panic as the failure of one query.
+pub fn from_panic(payload: Box<dyn Any + Send>) -> Error {
     let message = panic_message(&*payload);
     Error::bug(format!("internal error: the query panicked: {message}"))
 }
@@ -60,7 +61,8 @@ pub(crate) fn to_catalog(error: Error) -> trawl_catalog::Error {
     trawl_catalog::Error::new(kind, error.to_string())
 }
 
-pub(crate) fn from_datafusion(error: DataFusionError) -> Error {
+/// The error with a kind and a message for the user.
+pub fn from_datafusion(error: DataFusionError) -> Error {
     let first: &(dyn std::error::Error + 'static) = &error;
     let mut causes = std::iter::successors(Some(first), |error| error.source());
     if let Some(ours) = causes.find_map(|cause| cause.downcast_ref::<Error>()) {

@@ -25,10 +25,12 @@
 //! - `catalog` turns its names into files, views and `system` tables, and runs the DDL.
 //! - `plan` resolves names and gives operators DuckDB's meaning, using `functions`. The scanner
 //!   calls it while binding, since which files are read depends on the plan's filters.
+//! - `distributed` lets an executor run the plan on other processes.
 
 mod activity;
 mod catalog;
 mod context;
+pub mod distributed;
 mod engine;
 mod error;
 mod functions;

@@ -191,7 +191,10 @@ impl TryFrom<ByKey> for ReaderOptions {
     fn try_from(sent: ByKey) -> Result<Self, OptionError> {
         let mut options = Self::default();
         for (key, Resolved { mut value, level }) in sent {
-            let key = ReaderKey::find(&key)?;
+            // An option that only a later release knows tunes nothing here.
+            let Ok(key) = ReaderKey::find(&key) else {
+                continue;
+            };
             let declaration = key.declaration();
             if level != Level::Default {
                 declaration.check_level(level)?;

@@ -1,12 +1,19 @@
 //! What `SET` changes.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 use crate::table::SettingKey;
 use crate::{ByteSize, OptionError};
 
 /// One session's settings. A call that fails changes nothing.
-#[derive(Clone, Debug, PartialEq, Eq)]
+///
+/// They travel as keys and values. Deserializing checks each value again, and passes over a key that
+/// only a later release knows.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "ByKey", try_from = "ByKey")]
 pub struct Settings {
     shortcuts: bool,
     timeout: Option<Duration>,
@@ -14,6 +21,7 @@ pub struct Settings {
     sampling_window: u64,
     memory_bytes: Option<u64>,
     max_scan_bytes: Option<u64>,
+    min_cluster_bytes: u64,
     timezone: String,
 }
 
@@ -45,6 +53,7 @@ impl Settings {
             SettingKey::SamplingWindow => self.sampling_window.to_string(),
             SettingKey::MemoryLimit => size(self.memory_bytes),
             SettingKey::MaxScanBytes => size(self.max_scan_bytes),
+            SettingKey::MinClusterBytes => ByteSize(self.min_cluster_bytes).to_string(),
             SettingKey::Timezone => self.timezone.clone(),
         })
     }
@@ -79,6 +88,11 @@ impl Settings {
         self.max_scan_bytes
     }
 
+    /// `cluster.min-scan-bytes`
+    pub fn min_cluster_bytes(&self) -> u64 {
+        self.min_cluster_bytes
+    }
+
     /// Lowers each limit that is looser than `ceiling`'s. Returns whether any was.
     pub fn cap(&mut self, ceiling: &Self) -> bool {
         fn lower<T: Ord + Copy>(limit: &mut Option<T>, ceiling: Option<T>) -> bool {
@@ -110,6 +124,9 @@ impl Settings {
             SettingKey::MaxScanBytes => {
                 self.max_scan_bytes = declaration.parse_size_limit(value)?
             }
+            SettingKey::MinClusterBytes => {
+                self.min_cluster_bytes = declaration.parse_number(value)?
+            }
             SettingKey::Timezone => self.timezone = declaration.parse_text(value)?.into(),
         }
         Ok(())
@@ -125,6 +142,7 @@ impl Default for Settings {
             sampling_window: 0,
             memory_bytes: None,
             max_scan_bytes: None,
+            min_cluster_bytes: 0,
             timezone: String::new(),
         };
         for &key in SettingKey::ALL {
@@ -133,5 +151,28 @@ impl Default for Settings {
                 .expect("a declared default is allowed");
         }
         settings
+    }
+}
+
+type ByKey = BTreeMap<String, String>;
+
+impl From<Settings> for ByKey {
+    fn from(settings: Settings) -> Self {
+        let keys = SettingKey::ALL.iter().map(|key| key.declaration().key);
+        (keys.filter_map(|key| Some((key.to_owned(), settings.get(key).ok()?)))).collect()
+    }
+}
+
+impl TryFrom<ByKey> for Settings {
+    type Error = OptionError;
+
+    fn try_from(sent: ByKey) -> Result<Self, OptionError> {
+        let mut settings = Self::default();
+        for (key, value) in sent {
+            if let Ok(key) = SettingKey::find(&key) {
+                settings.assign(key, &value)?;
+            }
+        }
+        Ok(settings)
     }
 }

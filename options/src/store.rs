@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 
 use crate::OptionError;
 use crate::table::{STORE, StoreKey};
@@ -23,6 +23,7 @@ pub enum CredentialSource {
 impl CredentialSource {
     const INSTANCE: &str = "instance";
     const ANONYMOUS: &str = "anonymous";
+    /// In the order of the variants.
     pub(crate) const NAMES: &[&str] = &["auto", Self::INSTANCE, Self::ANONYMOUS];
 }
 
@@ -110,25 +111,42 @@ impl StoreOptions {
         }
     }
 
+    /// Each key that is set, with its value in the clear, as [`set`](Self::set) takes them. Only for
+    /// the channel from a coordinator to its workers.
+    pub fn exposed(&self) -> Vec<(String, String)> {
+        let pair = |key: &StoreKey| {
+            Some((
+                key.declaration().key.to_owned(),
+                self.value(*key)?.to_owned(),
+            ))
+        };
+        StoreKey::ALL.iter().filter_map(pair).collect()
+    }
+
     /// Whether no option is set.
     pub fn is_empty(&self) -> bool {
         self.keys_set().next().is_none()
     }
 
+    fn value(&self, key: StoreKey) -> Option<&str> {
+        match key {
+            StoreKey::Endpoint => self.endpoint.as_deref(),
+            StoreKey::Region => self.region.as_deref(),
+            StoreKey::AccessKey => self.access_key.as_ref().map(ExposeSecret::expose_secret),
+            StoreKey::SecretKey => self.secret_key.as_ref().map(ExposeSecret::expose_secret),
+            StoreKey::SessionToken => self.session_token.as_ref().map(ExposeSecret::expose_secret),
+            StoreKey::Profile => self.profile.as_deref(),
+            StoreKey::Credentials => self
+                .credentials
+                .map(|source| CredentialSource::NAMES[source as usize]),
+        }
+    }
+
     fn keys_set(&self) -> impl Iterator<Item = &'static str> {
-        let is_set = |key: &&StoreKey| match key {
-            StoreKey::Endpoint => self.endpoint.is_some(),
-            StoreKey::Region => self.region.is_some(),
-            StoreKey::AccessKey => self.access_key.is_some(),
-            StoreKey::SecretKey => self.secret_key.is_some(),
-            StoreKey::SessionToken => self.session_token.is_some(),
-            StoreKey::Profile => self.profile.is_some(),
-            StoreKey::Credentials => self.credentials.is_some(),
-        };
-        StoreKey::ALL
+        let set = StoreKey::ALL
             .iter()
-            .filter(is_set)
-            .map(|key| key.declaration().key)
+            .filter(|key| self.value(**key).is_some());
+        set.map(|key| key.declaration().key)
     }
 }
 

@@ -153,6 +153,13 @@ group!(SETTINGS, SettingKey {
         levels: &[Level::Session],
         help: "The most stored bytes that one query may scan, cached or not.",
     },
+    MinClusterBytes => Declaration {
+        key: "cluster.min-scan-bytes",
+        domain: Domain::Size { min_bytes: 0, max_bytes: 1 << 40 },
+        default: "64 MB",
+        levels: &[Level::Session],
+        help: "A scan of fewer stored bytes is not spread over a server's workers. 0 spreads every scan.",
+    },
     Timezone => Declaration {
         key: "timezone",
         domain: Domain::Text,

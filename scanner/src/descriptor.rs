@@ -57,6 +57,20 @@ impl Split {
         })
     }
 
+    /// For a split that came from the network.
+    pub(crate) fn check(&self, open: &OpenFile) -> Result<()> {
+        let (first_rows, Range { start, end }) = (open.first_rows(), &self.row_groups);
+        let rows =
+            (first_rows.get(*end).filter(|_| start <= end)).map(|last| last - first_rows[*start]);
+        match rows {
+            Some(rows) if self.live.as_ref().is_none_or(|live| live.0.len() == rows) => Ok(()),
+            _ => Err(Error::bad_data(format!(
+                "a split does not fit '{}'",
+                self.file.name()
+            ))),
+        }
+    }
+
     pub(crate) fn of_table_file(
         file: &ParquetFile,
         open: &OpenFile,

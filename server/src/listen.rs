@@ -7,6 +7,7 @@ use std::time::Duration;
 use arrow_flight::flight_service_server::FlightServiceServer;
 use futures::stream;
 use tokio::net::TcpListener;
+use tonic::service::Routes;
 use tonic::transport::{Identity, ServerTlsConfig};
 use trawl_engine::{Error, ErrorKind, Result};
 
@@ -18,6 +19,7 @@ use crate::connection::Socket;
 const PING_INTERVAL: Duration = Duration::from_secs(20);
 const TLS_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const CALLS_PER_CONNECTION: u32 = 256;
+const CALLS_PER_PEER: u32 = 1 << 20;
 
 /// Who may reach a port that has no TLS.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,6 +62,28 @@ impl Server {
             .http2_keepalive_interval(Some(PING_INTERVAL))
             .http2_keepalive_timeout(Some(PING_INTERVAL))
             .max_concurrent_streams(CALLS_PER_CONNECTION);
+        let risk = "tokens and rows would travel unencrypted; pass --tls-cert and --tls-key, or --insecure";
+        Self::with(transport, address, (exposure, risk), tls).await
+    }
+
+    /// As [`bind`](Self::bind), for a worker: always with TLS off loopback. Its peers open a call for
+    /// each partition of each exchange, and drop many at once.
+    pub async fn bind_worker(address: &str, tls: Option<Tls>) -> Result<Self> {
+        let transport = tonic::transport::Server::builder()
+            .http2_keepalive_interval(Some(PING_INTERVAL))
+            .http2_keepalive_timeout(Some(PING_INTERVAL))
+            .http2_max_pending_accept_reset_streams(Some(CALLS_PER_PEER as usize))
+            .max_concurrent_streams(CALLS_PER_PEER);
+        let risk = "credentials and rows would travel unencrypted; pass --tls-cert and --tls-key";
+        Self::with(transport, address, (Exposure::Loopback, risk), tls).await
+    }
+
+    async fn with(
+        transport: tonic::transport::Server,
+        address: &str,
+        (exposure, risk): (Exposure, &str),
+        tls: Option<Tls>,
+    ) -> Result<Self> {
         let (transport, scheme, exposure) = match tls {
             None => (transport, "grpc", exposure),
             Some(Tls(identity)) => {
@@ -73,7 +97,6 @@ impl Server {
                 (transport, "grpc+tls", Exposure::Insecure)
             }
         };
-        let risk = "tokens and rows would travel unencrypted; pass --tls-cert and --tls-key, or --insecure";
         let (listener, address) = listen(address, exposure, risk).await?;
         Ok(Self {
             listener,
@@ -90,13 +113,19 @@ impl Server {
 
     /// Answers until `stop` resolves, and then until the calls under way have ended.
     pub async fn run(self, service: Service, stop: impl Future<Output = ()>) -> Result<()> {
+        self.run_routes(Routes::new(FlightServiceServer::new(service)), stop)
+            .await
+    }
+
+    /// As [`run`](Self::run), for any gRPC service.
+    pub async fn run_routes(self, routes: Routes, stop: impl Future<Output = ()>) -> Result<()> {
         // This accept pauses and tries again when descriptors run out.
         let sockets = stream::unfold(self.listener, |mut listener| async {
             let (stream, _) = axum::serve::Listener::accept(&mut listener).await;
             Some((Ok::<_, std::io::Error>(Socket::new(stream)), listener))
         });
         self.transport
-            .serve_with_incoming_shutdown(FlightServiceServer::new(service), sockets, stop)
+            .serve_with_incoming_shutdown(routes.prepare(), sockets, stop)
             .await
             .map_err(|error| Error::bug(format!("the server stopped: {error}")).with_source(error))
     }

@@ -1,4 +1,4 @@
-//! The admin's bearer token.
+//! A bearer token: the admin's, or the cluster's.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -6,6 +6,7 @@ use std::path::Path;
 use secrecy::{ExposeSecret, SecretString};
 use subtle::ConstantTimeEq;
 use tempfile::NamedTempFile;
+use tonic::metadata::AsciiMetadataValue;
 use trawl_engine::{Error, Result};
 
 /// The secret that clients send as `authorization: Bearer <token>`.
@@ -31,7 +32,16 @@ impl Token {
             .map_err(|error| error.context(path.display()))
     }
 
-    pub(crate) fn is_in(&self, header: &str) -> bool {
+    /// The value of an `authorization` header, marked so that it is never logged.
+    pub fn header(&self) -> AsciiMetadataValue {
+        let value = format!("Bearer {}", self.0.expose_secret()).parse();
+        let mut value: AsciiMetadataValue = value.expect("a token is visible ASCII");
+        value.set_sensitive(true);
+        value
+    }
+
+    /// Whether `header` is this token's, compared in constant time.
+    pub fn is_in(&self, header: &str) -> bool {
         header.split_once(' ').is_some_and(|(scheme, given)| {
             let expected = self.0.expose_secret().as_bytes();
             scheme.eq_ignore_ascii_case("bearer") && given.as_bytes().ct_eq(expected).into()

@@ -1,5 +1,6 @@
 //! One running statement, as others may see and end it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,6 +14,7 @@ use trawl_resources::{Admitted, Forecaster, Outcome, Query, QueryHandle, QueryId
 use trawl_scanner::IoStats;
 
 use super::{Activity, Lane, Summary, timed_out};
+use crate::distributed::Figures;
 use crate::statement::text::shortened;
 use crate::{ErrorKind, Result, User};
 
@@ -42,6 +44,8 @@ struct State {
     rows: u64,
     /// Since when the query has been waiting for its client.
     idle_since: Option<Instant>,
+    /// The latest figures of each worker of the latest attempt.
+    workers: BTreeMap<usize, Figures>,
 }
 
 impl Record {
@@ -87,8 +91,40 @@ impl Record {
     }
 
     pub fn begin_attempt(&self, attempt: u32, forecaster: Forecaster) {
-        self.state.lock().attempt = attempt;
+        let mut state = self.state.lock();
+        (state.attempt, state.workers) = (attempt, BTreeMap::new());
+        drop(state);
         self.forecaster.send_replace(Some(forecaster));
+    }
+
+    /// Returns the figures that these replace; `None` if these are of an earlier attempt, or were overtaken.
+    pub fn note_worker(
+        &self,
+        (attempt, worker): (u32, usize),
+        figures: Figures,
+    ) -> Option<Figures> {
+        let mut state = self.state.lock();
+        let known = (state.attempt == attempt).then(|| state.workers.entry(worker).or_default())?;
+        let counts = |it: &Figures| {
+            [
+                it.requests,
+                it.bytes_fetched,
+                it.cache_hits,
+                it.scanned_bytes,
+            ]
+        };
+        let is_later = counts(known)
+            .iter()
+            .zip(counts(&figures))
+            .all(|(old, new)| *old <= new);
+        is_later.then(|| std::mem::replace(known, figures))
+    }
+
+    /// Now and at its peak, added up over the processes that run the query.
+    pub fn memory_bytes(&self) -> (u64, u64) {
+        let own = (self.memory.reserved_bytes(), self.memory.peak_bytes());
+        let add = |(now, peak), it: &Figures| (now + it.memory_bytes, peak + it.peak_memory_bytes);
+        self.state.lock().workers.values().fold(own, add)
     }
 
     /// The client has been given `rows` more, and it is for the client to ask again.
@@ -140,14 +176,19 @@ impl Record {
     }
 
     fn progress(&self) -> Option<f64> {
-        self.forecaster.borrow().as_ref()?.fraction_done()
+        let of_workers: Vec<_> = (self.state.lock().workers.values())
+            .filter_map(|it| it.progress)
+            .collect();
+        match of_workers.len() {
+            0 => self.forecaster.borrow().as_ref()?.fraction_done(),
+            workers => Some(of_workers.iter().sum::<f64>() / workers as f64),
+        }
     }
 
     pub(super) fn summary(&self) -> Summary {
         let (outcome, progress, elapsed) =
             (self.handle.outcome(), self.progress(), self.began.elapsed());
-        let (memory_bytes, peak_memory_bytes) =
-            (self.memory.reserved_bytes(), self.memory.peak_bytes());
+        let (memory_bytes, peak_memory_bytes) = self.memory_bytes();
         let state = self.state.lock();
         Summary {
             id: self.id,

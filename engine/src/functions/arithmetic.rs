@@ -47,13 +47,34 @@ impl Arithmetic {
         }
     }
 
-    pub fn call(self, args: Vec<Expr>) -> Expr {
+    pub(super) const ALL: [Self; 9] = [
+        Self::Add,
+        Self::Subtract,
+        Self::Multiply,
+        Self::Negate,
+        Self::ShiftLeft,
+        Self::ShiftRight,
+        Self::Divide,
+        Self::IntegerDivide,
+        Self::RoundEven,
+    ];
+
+    pub(super) fn named(name: &str) -> Option<Self> {
+        Self::ALL
+            .into_iter()
+            .find(|it| it.function().name() == name)
+    }
+
+    pub(super) fn function(self) -> ScalarUDF {
         let signature = Signature::user_defined(Volatility::Immutable);
         ScalarUDF::new_from_impl(Function {
             operation: self,
             signature,
         })
-        .call(args)
+    }
+
+    pub fn call(self, args: Vec<Expr>) -> Expr {
+        self.function().call(args)
     }
 }
 

@@ -4,6 +4,7 @@ mod arithmetic;
 mod retime;
 mod sum;
 mod timezone;
+pub(crate) mod travel;
 
 pub(crate) use arithmetic::Arithmetic;
 pub(crate) use retime::retime;

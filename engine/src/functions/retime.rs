@@ -20,13 +20,7 @@ use datafusion::logical_expr::{
 pub(crate) fn retime(from: &DataType, to: &DataType) -> Option<ScalarUDF> {
     let is_needed = matches!(to, DataType::Timestamp(..))
         && (tick_nanos(from)? != tick_nanos(to)? || moves_the_clock(from, to));
-    is_needed.then(|| {
-        let signature = Signature::any(1, Volatility::Immutable);
-        ScalarUDF::new_from_impl(Retime {
-            to: to.clone(),
-            signature,
-        })
-    })
+    is_needed.then(|| Retime::function(to.clone()))
 }
 
 fn tick_nanos(data_type: &DataType) -> Option<i128> {
@@ -46,12 +40,17 @@ fn moves_the_clock(from: &DataType, to: &DataType) -> bool {
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Retime {
-    to: DataType,
+pub(super) struct Retime {
+    pub to: DataType,
     signature: Signature,
 }
 
 impl Retime {
+    pub fn function(to: DataType) -> ScalarUDF {
+        let signature = Signature::any(1, Volatility::Immutable);
+        ScalarUDF::new_from_impl(Self { to, signature })
+    }
+
     /// The values of type `from` that become `value`: from the first up to, not including, the last.
     fn sources(&self, from: &DataType, value: &ScalarValue) -> Option<Interval> {
         let ScalarValue::Int64(Some(ticks)) = value.cast_to(&DataType::Int64).ok()? else {

@@ -26,7 +26,7 @@ use futures::{StreamExt, stream};
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::task::{block_in_place, yield_now};
 
-use crate::activity::Record;
+use super::host::Pulse;
 use crate::error::external;
 
 /// How long an operator computes before it lets other tasks have the thread.
@@ -35,13 +35,13 @@ const SLICE: Duration = Duration::from_millis(2);
 type Plan = Arc<dyn ExecutionPlan>;
 
 /// For a plan that is fully optimized.
-pub(super) fn interruptible(plan: Plan, record: &Arc<Record>) -> Result<Plan> {
+pub(super) fn interruptible(plan: Plan, pulse: &Pulse) -> Result<Plan> {
     let rewritten = plan.transform_up(|plan| {
         if !outputs_unprompted(plan.as_ref()) {
             return Ok(Transformed::no(plan));
         }
         Ok(Transformed::yes(
-            Arc::new(YieldExec(with_checked_filter(plan, record)?)) as Plan,
+            Arc::new(YieldExec(with_checked_filter(plan, pulse)?)) as Plan,
         ))
     });
     Ok(rewritten?.data)
@@ -58,11 +58,11 @@ fn outputs_unprompted(plan: &dyn ExecutionPlan) -> bool {
 }
 
 /// A join whose filter rejects every pair gives no batch, so only the filter can stop it.
-fn with_checked_filter(plan: Plan, record: &Arc<Record>) -> Result<Plan> {
+fn with_checked_filter(plan: Plan, pulse: &Pulse) -> Result<Plan> {
     let checked = |filter: &JoinFilter| {
         let expression = Checked {
             filter: filter.expression().clone(),
-            record: record.clone(),
+            pulse: pulse.clone(),
         };
         JoinFilter::new(
             Arc::new(expression),
@@ -172,7 +172,7 @@ fn in_own_task(mut batches: SendableRecordBatchStream) -> SendableRecordBatchStr
 /// A filter that fails once its query has ended.
 struct Checked {
     filter: Arc<dyn PhysicalExpr>,
-    record: Arc<Record>,
+    pulse: Pulse,
 }
 
 impl PhysicalExpr for Checked {
@@ -185,7 +185,7 @@ impl PhysicalExpr for Checked {
     }
 
     fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
-        self.record.check().map_err(external)?;
+        self.pulse.check().map_err(external)?;
         self.filter.evaluate(batch)
     }
 
@@ -197,8 +197,8 @@ impl PhysicalExpr for Checked {
         self: Arc<Self>,
         mut children: Vec<Arc<dyn PhysicalExpr>>,
     ) -> Result<Arc<dyn PhysicalExpr>> {
-        let (filter, record) = (children.remove(0), self.record.clone());
-        Ok(Arc::new(Self { filter, record }))
+        let (filter, pulse) = (children.remove(0), self.pulse.clone());
+        Ok(Arc::new(Self { filter, pulse }))
     }
 
     fn fmt_sql(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,13 +1,11 @@
 //! What each attempt at a query does: bind, plan, and wrap the plan as a stream.
 
-use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arrow::datatypes::SchemaRef;
 use chrono::Utc;
 use datafusion::catalog::TableProvider;
-use datafusion::execution::TaskContext;
-use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
@@ -15,16 +13,16 @@ use datafusion::sql::sqlparser::ast::Expr;
 use futures::{StreamExt, TryStreamExt, future, stream};
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
-use trawl_resources::{Attempt, Forecaster, Outcome, Registry};
-use trawl_scanner::{Bound, File, ScanContext, ScanMeter};
+use trawl_resources::{Attempt, Outcome, Registry};
+use trawl_scanner::{Bound, File};
 
 use super::execution::{Batches, Execution};
-use super::interrupt::interruptible;
-use super::memory::SharePool;
-use super::{report, spill};
+use super::host::{Host, Owner, Pulse};
+use super::report;
 use crate::activity::Lane;
 use crate::catalog::{self, Expanded};
 use crate::context::Context;
+use crate::distributed::{Coordinated, Distributed, Offer};
 use crate::error::from_datafusion;
 use crate::statement::{Output, Query};
 use crate::{Result, system};
@@ -36,6 +34,8 @@ pub(crate) struct Job {
     parameters: Vec<Expr>,
     /// Found by the first attempt, so that the others see the same version of every catalog.
     expanded: OnceCell<Expanded>,
+    /// Set once the workers have proved unable to run it.
+    stays_here: Arc<AtomicBool>,
 }
 
 pub(super) struct Planned {
@@ -57,6 +57,7 @@ impl Job {
             output,
             parameters,
             expanded: OnceCell::new(),
+            stays_here: Arc::default(),
         }
     }
 
@@ -78,45 +79,34 @@ impl Job {
         let started = Instant::now();
         let expand = || catalog::expand(&self.context, self.query.clone());
         let expanded = self.expanded.get_or_try_init(expand).await?;
-        let forecaster = Forecaster::new(
-            self.context.settings.sampling_window(),
-            self.context.engine.0.cores,
-        );
-        self.context
-            .record
-            .begin_attempt(attempt.key().attempt, forecaster.clone());
-        let (plan, files) = bind(
-            &self.context,
-            expanded,
-            &self.parameters,
-            attempt,
-            forecaster,
-        )
-        .await?;
+        let host = Arc::new(host(&self.context, attempt));
+        (self.context.record).begin_attempt(attempt.key().attempt, host.forecaster.clone());
+        let (plan, files) = bind(&self.context, expanded, &self.parameters, &host).await?;
         let ready = |batch: arrow::array::RecordBatch| {
             (batch.schema(), stream::once(future::ok(batch)).boxed())
         };
         let (schema, batches) = match self.output {
             Output::Columns => ready(report::columns(plan.schema().as_arrow())),
-            Output::Plan => ready(report::plan(self.physical(&plan).await?.as_ref())),
+            Output::Plan => ready(report::plan(
+                self.physical(&plan, &host).await?.plan().as_ref(),
+            )),
             Output::Rows => {
-                let plan = self.runnable(&plan).await?;
-                (plan.schema(), self.execute(plan)?)
+                let plan = self.physical(&plan, &host).await?.runnable(&host)?;
+                (plan.plan().schema(), plan.execute(&host))
             }
             Output::PlanWithMetrics => {
-                let plan = self.runnable(&plan).await?;
-                let batches = self.execute(plan.clone())?;
-                let record = self.context.record.clone();
+                let plan = self.physical(&plan, &host).await?.runnable(&host)?;
+                let (batches, record) = (plan.execute(&host), self.context.record.clone());
                 let analysis = stream::once(async move {
-                    let rows = batches
-                        .try_fold(0, |rows, batch| future::ok(rows + batch.num_rows()))
-                        .await?;
+                    let count = |rows, batch: arrow::array::RecordBatch| {
+                        future::ok(rows + batch.num_rows())
+                    };
+                    let rows = batches.try_fold(0, count).await?;
                     Ok(report::analysis(
-                        plan.as_ref(),
+                        plan.analysis(),
                         rows,
                         started.elapsed(),
-                        &record.stats,
-                        &record.memory,
+                        &record,
                     ))
                 });
                 (report::plan_schema(), analysis.boxed())
@@ -129,46 +119,88 @@ impl Job {
         })
     }
 
-    async fn physical(&self, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
+    async fn physical(&self, logical: &LogicalPlan, host: &Arc<Host>) -> Result<Physical> {
         let planner = DefaultPhysicalPlanner::default();
-        planner
-            .create_physical_plan(plan, self.context.planner.state())
-            .await
-            .map_err(from_datafusion)
-    }
-
-    async fn runnable(&self, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-        interruptible(self.physical(plan).await?, &self.context.record).map_err(from_datafusion)
-    }
-
-    fn execute(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Batches> {
-        let state = self.context.planner.state();
-        let runtime = RuntimeEnv {
-            memory_pool: Arc::new(SharePool::new(&self.context.record)),
-            disk_manager: spill::disk_manager(&self.context.record).map_err(from_datafusion)?,
-            ..RuntimeEnv::clone(state.runtime_env())
+        let local = planner.create_physical_plan(logical, host.state()).await;
+        let local = local.map_err(from_datafusion)?;
+        let executor = self.context.engine.0.executor.as_ref();
+        let Some(executor) = executor.filter(|_| !self.stays_here.load(Relaxed)) else {
+            return Ok(Physical::Local(local));
         };
-        // A physical plan holds its functions, so the task needs no copy of their registries.
-        let task = TaskContext::new(
-            None,
-            String::new(),
-            state.config().clone(),
-            HashMap::new(),
-            HashMap::new(),
-            HashMap::new(),
-            HashMap::new(),
-            Arc::new(runtime),
-        );
-        let batches = stream::once(future::lazy(|_| execute_stream(plan, Arc::new(task))));
-        Ok(batches.try_flatten().map_err(from_datafusion).boxed())
+        let offer = Offer {
+            host,
+            logical,
+            local: &local,
+            wants_metrics: matches!(self.output, Output::PlanWithMetrics),
+            query: Coordinated::new(&self.context, self.stays_here.clone()),
+        };
+        let distributed = executor.distribute(offer).await?;
+        Ok(distributed.map_or(Physical::Local(local), Physical::Distributed))
     }
+}
+
+enum Physical {
+    Local(Arc<dyn ExecutionPlan>),
+    Distributed(Arc<dyn Distributed>),
+}
+
+impl Physical {
+    fn plan(&self) -> &Arc<dyn ExecutionPlan> {
+        match self {
+            Self::Local(plan) => plan,
+            Self::Distributed(distributed) => distributed.plan(),
+        }
+    }
+
+    fn runnable(self, host: &Host) -> Result<Self> {
+        match self {
+            Self::Local(plan) => host.runnable(plan).map(Self::Local),
+            distributed => Ok(distributed),
+        }
+    }
+
+    fn execute(&self, host: &Host) -> Batches {
+        match self {
+            Self::Local(plan) => {
+                let (plan, task) = (plan.clone(), host.task(host.state().config().clone()));
+                let batches = stream::once(future::lazy(|_| execute_stream(plan, task)));
+                batches.try_flatten().map_err(from_datafusion).boxed()
+            }
+            Self::Distributed(distributed) => distributed.clone().execute(),
+        }
+    }
+
+    fn analysis(&self) -> (Vec<String>, usize) {
+        match self {
+            Self::Local(plan) => report::with_metrics(plan.as_ref()),
+            Self::Distributed(distributed) => distributed.analysis(),
+        }
+    }
+}
+
+fn host(context: &Context, attempt: &Attempt) -> Host {
+    let record = context.record.clone();
+    let owner = Owner {
+        settings: context.settings.clone(),
+        planner: context.planner.clone(),
+        memory: record.memory.clone(),
+        stats: record.stats.clone(),
+        grant: context.rights.grant.clone(),
+        pulse: Pulse::new(move || record.check()),
+    };
+    Host::new(owner, attempt, context.engine.0.cores)
 }
 
 /// The columns of a query's result. What was opened to find them is released at once.
 pub(crate) async fn describe(context: &Context, expanded: &Expanded) -> Result<SchemaRef> {
     let scope = Registry::default().begin(None);
-    let unwatched = Forecaster::new(0, 1);
-    let (plan, _) = bind(context, expanded, &[], &scope.next_attempt()?, unwatched).await?;
+    let (plan, _) = bind(
+        context,
+        expanded,
+        &[],
+        &host(context, &scope.next_attempt()?),
+    )
+    .await?;
     scope.end(Outcome::Finished);
     Ok(plan.schema().inner().clone())
 }
@@ -177,25 +209,16 @@ async fn bind(
     context: &Context,
     expanded: &Expanded,
     parameters: &[Expr],
-    attempt: &Attempt,
-    forecaster: Forecaster,
+    host: &Host,
 ) -> Result<(LogicalPlan, Vec<File>)> {
     // They serve this binding only: a later attempt must list again.
     let _peeks = expanded.take_peeks();
-    let scan = ScanContext {
-        attempt: attempt.clone(),
-        memory: context.record.memory.clone(),
-        grant: context.rights.grant.clone(),
-        shortcuts: context.settings.shortcuts(),
-        stats: context.record.stats.clone(),
-        meter: ScanMeter::new(forecaster, context.settings.max_scan_bytes()),
-    };
     // Binding may plan several times, and `now()` in a filter must select the same files.
     let (now, planner) = (Utc::now(), &context.planner);
     let plan =
         |files: &[Arc<dyn TableProvider>]| planner.plan(&expanded.tree, files, parameters, now);
     let scanner = &context.engine.0.scanner;
-    let bound = scanner.bind(&scan, planner.state(), expanded.specs.clone(), &plan);
+    let bound = scanner.bind(&host.scan, planner.state(), expanded.specs.clone(), &plan);
     let Bound {
         plan,
         files,

@@ -1,7 +1,6 @@
 //! A query's share of the budget, as DataFusion's operators see it.
 
 use std::fmt;
-use std::sync::Arc;
 
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::memory_pool::{
@@ -9,9 +8,9 @@ use datafusion::execution::memory_pool::{
 };
 use parking_lot::Mutex;
 use trawl_options::ByteSize;
-use trawl_resources::Reservation;
+use trawl_resources::{Reservation, Share};
 
-use crate::activity::Record;
+use super::host::Pulse;
 use crate::error::external;
 
 /// Operators that can spill do so beyond this much of the share, which leaves room for those
@@ -55,7 +54,7 @@ impl Role {
 
 #[derive(Debug)]
 pub(super) struct SharePool {
-    record: Arc<Record>,
+    pulse: Pulse,
     spill_at_bytes: u64,
     merges_bytes: u64,
     limit_bytes: u64,
@@ -76,11 +75,10 @@ struct State {
 }
 
 impl SharePool {
-    pub fn new(record: &Arc<Record>) -> Self {
-        let share = &record.memory;
+    pub fn new(share: &Share, pulse: &Pulse) -> Self {
         let percent = |percent: u64| share.limit_bytes() / 100 * percent;
         Self {
-            record: record.clone(),
+            pulse: pulse.clone(),
             spill_at_bytes: percent(SPILL_AT_PERCENT),
             merges_bytes: percent(MERGES_PERCENT),
             limit_bytes: percent(OPERATORS_PERCENT),
@@ -173,7 +171,7 @@ impl MemoryPool for SharePool {
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
         // A sort that is spilling never yields. Refused, it writes what it has, and that fails too.
-        self.record.check().map_err(external)?;
+        self.pulse.check().map_err(external)?;
         let Some(role) = charged_role(reservation) else {
             return Ok(());
         };

@@ -1,6 +1,7 @@
 //! A query's life: one deadline, one or more attempts, and one way to end.
 
 mod execution;
+mod host;
 mod interrupt;
 mod job;
 mod memory;
@@ -21,6 +22,7 @@ use trawl_options::Settings;
 use trawl_resources::{Attempt, Outcome, Query};
 
 use self::execution::Execution;
+pub use self::host::Host;
 use self::job::Planned;
 pub(crate) use self::job::{Job, describe};
 pub use self::rows::Rows;
@@ -29,7 +31,8 @@ use crate::context::Context;
 use crate::error::from_panic;
 use crate::{Engine, Error, ErrorKind, Result, User};
 
-/// A file that is replaced this often in a row is being rewritten faster than it can be read.
+/// A file that is replaced this often in a row is being rewritten faster than it can be read, and a
+/// cluster that loses a worker this often is not fit to run the query.
 const MAX_ATTEMPTS: u32 = 4;
 
 /// The columns that a query would have. It is planned, and ends without running.
@@ -84,12 +87,7 @@ impl Life {
         let shared = &engine.0;
         let deadline = settings.timeout().map(|timeout| Instant::now() + timeout);
         let query = shared.registry.begin(deadline.map(Instant::into_std));
-        let all_bytes = shared.budget.limit_bytes();
-        let memory = shared.budget.share(
-            settings
-                .memory_bytes()
-                .map_or(all_bytes, |bytes| bytes.min(all_bytes)),
-        );
+        let memory = shared.share(settings);
         let record = Record::begin(
             &shared.activity,
             &query,
@@ -182,9 +180,13 @@ async fn during<T>(attempt: &Attempt, work: impl Future<Output = Result<T>>) -> 
     }
 }
 
+fn is_retryable(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::FileChanged | ErrorKind::Dispatch)
+}
+
 /// Closes `attempt` if another could succeed where it failed; otherwise returns the failure.
 fn close_for_retry(attempt: &Attempt, error: Error) -> Result<()> {
-    if error.kind() != ErrorKind::FileChanged {
+    if !is_retryable(&error) {
         return Err(error);
     }
     if attempt.key().attempt + 1 >= MAX_ATTEMPTS {
@@ -223,7 +225,7 @@ impl Run {
     }
 
     async fn retry(&mut self, error: Error) -> Result<()> {
-        if self.delivered && error.kind() == ErrorKind::FileChanged {
+        if self.delivered && is_retryable(&error) {
             return Err(error.context("rows were already delivered, so run the query again"));
         }
         close_for_retry(&self.attempt, error.clone())?;

@@ -9,9 +9,9 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::metrics::MetricType;
-use trawl_resources::{Share, ThreadMonitor};
-use trawl_scanner::IoStats;
+use trawl_resources::ThreadMonitor;
 
+use crate::activity::Record;
 use crate::plan::types::sql_name;
 use crate::statement::hide_relation_names;
 
@@ -52,16 +52,21 @@ pub(super) fn plan(plan: &dyn ExecutionPlan) -> RecordBatch {
     table([("plan", lines(&DisplayableExecutionPlan::new(plan)))])
 }
 
-pub(super) fn analysis(
-    plan: &dyn ExecutionPlan,
-    rows: usize,
-    elapsed: Duration,
-    stats: &IoStats,
-    memory: &Share,
-) -> RecordBatch {
+/// The lines of a plan that has run, with their metrics, and the bytes that it spilled.
+pub fn with_metrics(plan: &dyn ExecutionPlan) -> (Vec<String>, usize) {
     let metrics =
         DisplayableExecutionPlan::with_metrics(plan).set_metric_types(vec![MetricType::Summary]);
-    let mut lines = lines(&metrics);
+    (lines(&metrics), spilled_bytes(plan))
+}
+
+pub(super) fn analysis(
+    (lines, spilled_bytes): (Vec<String>, usize),
+    rows: usize,
+    elapsed: Duration,
+    record: &Record,
+) -> RecordBatch {
+    let mut lines: Vec<_> = lines.iter().map(|line| hide_relation_names(line)).collect();
+    let stats = &record.stats;
     let threads = ThreadMonitor::process().sample();
     lines.push(format!(
         "Total: rows={rows}, elapsed={elapsed:.2?}, requests={}, listings={}, bytes_fetched={}, \
@@ -71,8 +76,8 @@ pub(super) fn analysis(
         stats.listings.load(Relaxed),
         stats.bytes_fetched.load(Relaxed),
         stats.cache_hits.load(Relaxed),
-        memory.peak_bytes(),
-        spilled_bytes(plan),
+        record.memory_bytes().1,
+        spilled_bytes,
         threads.alive,
         threads.busy,
         threads.cpu_time,

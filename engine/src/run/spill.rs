@@ -13,18 +13,22 @@ use datafusion::execution::{SpillFile, SpillWriter, TempFileFactory};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 
-use crate::activity::Record;
+use super::host::Pulse;
 
 const READ_BYTES: usize = 256 * 1024;
 
 /// Each run that a merge opens has a task and buffers of its own.
 const MERGE_FAN_IN: usize = 32;
 
-pub(super) fn disk_manager(record: &Arc<Record>) -> Result<Arc<DiskManager>> {
+pub(super) fn disk_manager(pulse: &Pulse) -> Arc<DiskManager> {
     let manager = DiskManager::builder()
-        .with_temp_file_factory(Arc::new(Nameless(record.clone())))
+        .with_temp_file_factory(Arc::new(Nameless(pulse.clone())))
         .with_max_spill_merge_fan_in(MERGE_FAN_IN);
-    Ok(Arc::new(manager.build()?))
+    Arc::new(
+        manager
+            .build()
+            .expect("a manager with a factory creates no folder"),
+    )
 }
 
 fn explain(error: io::Error) -> io::Error {
@@ -36,20 +40,20 @@ fn explain(error: io::Error) -> io::Error {
     io::Error::new(error.kind(), message)
 }
 
-struct Nameless(Arc<Record>);
+struct Nameless(Pulse);
 
 impl TempFileFactory for Nameless {
     fn create_temp_file(&self, _description: &str) -> Result<Arc<dyn SpillFile>> {
         let file = Arc::new(tempfile::tempfile().map_err(explain)?);
-        let record = self.0.clone();
-        Ok(Arc::new(Spill { file, record }))
+        let pulse = self.0.clone();
+        Ok(Arc::new(Spill { file, pulse }))
     }
 }
 
 #[derive(Clone)]
 struct Spill {
     file: Arc<File>,
-    record: Arc<Record>,
+    pulse: Pulse,
 }
 
 impl Spill {
@@ -85,7 +89,7 @@ impl SpillFile for Spill {
 
 impl Write for Spill {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.record.check().map_err(io::Error::other)?;
+        self.pulse.check().map_err(io::Error::other)?;
         self.file.write(bytes).map_err(explain)
     }
 

@@ -4,6 +4,7 @@
 mod activity;
 mod information_schema;
 mod options;
+mod processes;
 mod provider;
 
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::ScalarValue;
 use futures::future::BoxFuture;
 
+pub(crate) use self::processes::process_rows;
 use self::provider::{Provider, Request};
 use crate::context::Context;
 use crate::statement::{Name, same_name};
@@ -21,17 +23,18 @@ use crate::{Error, Result};
 const SYSTEM: &str = "system";
 const INFORMATION_SCHEMA: &str = "information_schema";
 
-static TABLES: [&Definition; 10] = [
+static TABLES: [&Definition; 11] = [
     &information_schema::COLUMNS,
     &information_schema::SCHEMATA,
     &information_schema::TABLES,
     &information_schema::VIEWS,
-    &activity::ATTEMPTS,
-    &activity::CACHES,
+    &processes::ATTEMPTS,
+    &processes::CACHES,
     &options::OPTIONS,
     &activity::QUERIES,
-    &activity::RESOURCES,
-    &activity::THREADS,
+    &processes::RESOURCES,
+    &processes::THREADS,
+    &processes::WORKERS,
 ];
 
 struct Definition {
@@ -48,6 +51,10 @@ const TEXT: DataType = DataType::Utf8View;
 
 fn text(value: impl Into<String>) -> ScalarValue {
     ScalarValue::Utf8View(Some(value.into()))
+}
+
+fn count(value: impl TryInto<i64>) -> ScalarValue {
+    value.try_into().unwrap_or(i64::MAX).into()
 }
 
 /// The built-in database that `qualifier` names, and the one catalog that it is to cover.

@@ -90,7 +90,7 @@ impl Request<'_> {
     }
 }
 
-fn batch(schema: &SchemaRef, rows: &[Row]) -> Result<RecordBatch> {
+pub(super) fn batch(schema: &SchemaRef, rows: &[Row]) -> Result<RecordBatch> {
     let columns = schema
         .fields()
         .iter()

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
@@ -11,10 +12,40 @@ use futures::TryStreamExt;
 use parquet::arrow::ArrowWriter;
 use parquet::file::properties::WriterProperties;
 use tempfile::TempDir;
+use trawl_cluster::{Coordinator, Peers};
+use trawl_engine::distributed::Executor;
 use trawl_engine::{Config, Engine, Error, Live, Result, Rows, Session, statements};
+use trawl_server::Token;
 
 /// Only bounds how long a leak takes to be reported.
 const PATIENCE: Duration = Duration::from_secs(60);
+
+/// With `TRAWL_TEST_WORKERS`, the URLs of running workers, every scan of every test goes to them.
+pub static CLUSTER: LazyLock<Option<Arc<dyn Executor>>> = LazyLock::new(|| {
+    let workers = std::env::var("TRAWL_TEST_WORKERS").ok()?;
+    let (sender, receiver) = std::sync::mpsc::channel();
+    let coordinate = async move {
+        let token = Token::new(&std::env::var("TRAWL_CLUSTER_TOKEN").unwrap()).unwrap();
+        let workers: Vec<_> = workers.split(',').map(str::to_owned).collect();
+        let coordinator =
+            Coordinator::start(Peers::new(token, None).unwrap(), &workers, &["/".into()])
+                .await
+                .unwrap();
+        assert!(
+            coordinator
+                .nodes(None)
+                .await
+                .iter()
+                .all(|node| node.fault.is_none())
+        );
+        sender
+            .send(Arc::new(coordinator) as Arc<dyn Executor>)
+            .unwrap();
+        std::future::pending::<()>().await
+    };
+    std::thread::spawn(|| tokio::runtime::Runtime::new().unwrap().block_on(coordinate));
+    Some(receiver.recv().unwrap())
+});
 
 pub struct Lake {
     pub engine: Engine,
@@ -31,11 +62,16 @@ impl Lake {
         let dir = TempDir::new().unwrap();
         let engine = Engine::new(Config {
             home: Some(dir.path().join("_home")),
+            executor: CLUSTER.clone(),
             ..config
         })
         .unwrap();
+        let session = engine.local_session();
+        if CLUSTER.is_some() {
+            session.set("cluster.min-scan-bytes", "0").unwrap();
+        }
         Self {
-            session: engine.local_session(),
+            session,
             engine,
             dir,
         }

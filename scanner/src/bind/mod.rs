@@ -8,7 +8,7 @@
 mod columns;
 mod demand;
 mod detect;
-mod opening;
+pub(crate) mod opening;
 mod relation;
 mod table;
 

@@ -7,12 +7,12 @@ use trawl_resources::{Result, Share};
 const FOOTERS_IN_FLIGHT: u64 = 512;
 
 /// How many footers to fetch at once, if each takes `tail_bytes`.
-pub(super) fn in_flight(memory: &Share, tail_bytes: u64) -> usize {
+pub(crate) fn in_flight(memory: &Share, tail_bytes: u64) -> usize {
     (memory.limit_bytes() / 16 / tail_bytes.max(1)).clamp(1, FOOTERS_IN_FLIGHT) as usize
 }
 
 /// Runs `openings` in order, until what they have opened holds `rows` rows.
-pub(super) async fn open_enough<T>(
+pub(crate) async fn open_enough<T>(
     mut openings: impl Stream<Item = Result<impl Future<Output = Result<T>>>> + Unpin,
     in_flight: usize,
     rows: Option<usize>,

@@ -8,6 +8,6 @@ mod rules;
 mod table;
 mod top_rows;
 
-pub use exec::ScanExec;
-pub use rules::{configure, physical_rules};
+pub use exec::{Parcel, Received, ScanExec, SplitLoad};
+pub use rules::{FuseScans, configure, physical_rules};
 pub(crate) use table::{BoundFiles, BoundTable};

@@ -145,7 +145,7 @@ fn fit(
 
 /// Replaces an aggregation or a top-k that lies straight over a scan with one that knows the scan.
 #[derive(Debug)]
-struct FuseScans;
+pub struct FuseScans;
 
 impl PhysicalOptimizerRule for FuseScans {
     fn optimize(

@@ -34,11 +34,21 @@ impl ScanMeter {
         }
     }
 
-    fn charge(&self, bytes: u64) -> Result<()> {
-        let total = self
-            .charged_bytes
-            .fetch_add(bytes, Relaxed)
-            .saturating_add(bytes);
+    pub fn charged_bytes(&self) -> u64 {
+        self.charged_bytes.load(Relaxed)
+    }
+
+    /// Counts `bytes` as scanned, and fails if that passes the limit.
+    pub fn charge(&self, bytes: u64) -> Result<()> {
+        self.check(
+            self.charged_bytes
+                .fetch_add(bytes, Relaxed)
+                .saturating_add(bytes),
+        )
+    }
+
+    /// Fails if `total` is past the limit.
+    pub fn check(&self, total: u64) -> Result<()> {
         match self.max_bytes {
             Some(limit) if total > limit => Err(Error::invalid(format!(
                 "the query would scan at least {total} bytes, and query.max-scan-bytes is {}; \

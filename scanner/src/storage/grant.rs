@@ -5,8 +5,9 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
+use serde::{Deserialize, Serialize};
 use trawl_resources::{Error, ErrorKind, Result};
-use url::{Origin, Url};
+use url::Url;
 
 use super::address::Address;
 use super::glob::start_of_glob;
@@ -15,15 +16,16 @@ use super::glob::start_of_glob;
 const MOST_LINKS: usize = 40;
 
 /// The places that a reader may list and read. Cheap to clone.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Grant(Option<Arc<Prefixes>>);
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Prefixes {
     disk: Vec<PathBuf>,
     denied: Vec<PathBuf>,
     buckets: Vec<(Arc<str>, String)>,
-    web: Vec<(Origin, String)>,
+    /// Origins, each with a path.
+    web: Vec<(String, String)>,
 }
 
 impl Prefixes {
@@ -31,7 +33,9 @@ impl Prefixes {
         match prefix {
             Address::Disk(path) => self.disk.push(resolve(path.as_ref())?),
             Address::Bucket { bucket, key, .. } => self.buckets.push((bucket, key)),
-            Address::Web(url) => self.web.push((url.origin(), url.path().to_owned())),
+            Address::Web(url) => self
+                .web
+                .push((url.origin().ascii_serialization(), url.path().to_owned())),
         }
         Ok(())
     }
@@ -49,6 +53,10 @@ fn root(path: &str) -> Result<Address> {
 impl Grant {
     pub fn everything() -> Self {
         Self(None)
+    }
+
+    pub fn nothing() -> Self {
+        Self(Some(Arc::default()))
     }
 
     /// Only what lies under one of `allow` and under none of `deny`, by whole path components.
@@ -103,7 +111,7 @@ impl Grant {
             // Parsing resolved `..`, but a server may find another by decoding `%2F` or cutting `;`.
             let decoded = percent_decode_str(url.path()).decode_utf8_lossy();
             let climbs = decoded.split(['/', '\\', ';']).any(|part| part == "..");
-            let (origin, mut allowed) = (url.origin(), prefixes.web.iter());
+            let (origin, mut allowed) = (url.origin().ascii_serialization(), prefixes.web.iter());
             !climbs && allowed.any(|(host, prefix)| *host == origin && is_under(url.path(), prefix))
         })
     }

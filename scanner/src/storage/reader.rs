@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -19,7 +20,7 @@ use super::fetch::{Remote, Route};
 use super::file::{Location, Object, StoreId};
 use super::network::{Caller, Network};
 use super::web::{Link, without_secrets};
-use super::{Access, CacheKey, File, Grant, IoStats, Listing, Storage, disk, roots};
+use super::{Access, CacheKey, File, Grant, Listing, Storage, disk, roots};
 
 /// Zero-byte files that get a warning each; the rest are counted.
 const MOST_NAMED_FILES: usize = 10;
@@ -131,15 +132,19 @@ impl Reader {
         !file.is_local() && self.cache_key(file).is_some_and(holds)
     }
 
-    /// The same reader, counting into `stats` instead.
-    pub fn with_stats(&self, stats: Arc<IoStats>) -> Reader {
-        Self {
-            caller: Caller {
-                query: self.caller.query,
-                stats,
-            },
-            relation: self.relation.clone(),
+    /// Whether a reader with the same [`access`](Self::access) in another process can read `file`.
+    pub(crate) fn can_travel(&self, file: &File, is_shared: &dyn Fn(&Path) -> bool) -> bool {
+        match &file.object.location {
+            Location::Disk { path, .. } => is_shared(path),
+            Location::Bucket { .. } => true,
+            Location::Web { secret, .. } => {
+                secret.is_none() && !self.relation.held.lock().copies.contains_key(&file.object)
+            }
         }
+    }
+
+    pub(crate) fn access(&self) -> (&StoreOptions, &Grant) {
+        (&self.relation.options, &self.relation.grant)
     }
 
     /// Warnings of the zero-byte files skipped since the last call, each told once.

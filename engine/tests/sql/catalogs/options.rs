@@ -143,6 +143,7 @@ async fn system_options_lists_ranges_defaults_and_levels() {
             "queries",
             "resources",
             "threads",
+            "workers",
         ],
     )
     .await;

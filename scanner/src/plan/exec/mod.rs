@@ -1,5 +1,6 @@
 //! The scan node of a physical plan.
 
+mod travel;
 mod variants;
 
 use std::fmt;
@@ -33,6 +34,7 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, StatisticsArgs,
 };
 
+pub use self::travel::{Parcel, Received, SplitLoad};
 use super::{BoundFiles, estimates};
 use crate::descriptor::{Projection, ScanDescriptor};
 use crate::error::{ended, external};

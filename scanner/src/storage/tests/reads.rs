@@ -305,8 +305,8 @@ async fn a_backoff_holds_no_slot_and_ends_with_its_reader() {
     scene
         .server
         .inject(Request::is_read, Fault::error(503, "SlowDown"));
-    let stats = Arc::<crate::storage::IoStats>::default();
-    let throttled = scene.reader.with_stats(stats.clone());
+    let throttled = scene.another_query();
+    let stats = throttled.caller.stats.clone();
     let mut unwanted = read(&throttled, &scene.file, 0..10).boxed();
     assert!((&mut unwanted).now_or_never().is_none());
     while stats.requests.load(Relaxed) == 0 {
