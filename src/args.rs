@@ -11,7 +11,7 @@ use trawl_options::{HIDDEN, redact_url};
 use trawl_server::Tls;
 
 use crate::failure::{Failure, Result};
-use crate::output::TextFormat;
+use trawl_output::TextFormat;
 
 /// SQL over files and lake tables where they lie
 #[derive(Parser)]

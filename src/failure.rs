@@ -4,11 +4,8 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use arrow::error::ArrowError;
-use parquet::errors::ParquetError;
 use tokio::task::JoinError;
-
-use crate::output::printable;
+use trawl_output::printable;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -29,10 +26,6 @@ impl Failure {
 
     pub fn failed(message: impl Display) -> Self {
         Self::Failed(message.to_string())
-    }
-
-    fn unwritten(cause: impl Display) -> Self {
-        Self::Failed(format!("cannot write the result: {cause}"))
     }
 
     /// Tells the user, if there is anything to tell.
@@ -63,33 +56,19 @@ impl From<trawl_engine::Error> for Failure {
     }
 }
 
+impl From<trawl_output::Failure> for Failure {
+    fn from(failure: trawl_output::Failure) -> Self {
+        match failure {
+            trawl_output::Failure::Failed(error) => error.into(),
+            trawl_output::Failure::ReaderLeft => Self::ReaderLeft,
+        }
+    }
+}
+
 /// For errors of writing a result; other I/O names its file where it happens.
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
-        match error.kind() {
-            io::ErrorKind::BrokenPipe => Self::ReaderLeft,
-            _ => Self::unwritten(error),
-        }
-    }
-}
-
-impl From<ArrowError> for Failure {
-    fn from(error: ArrowError) -> Self {
-        match error {
-            ArrowError::IoError(_, error) => error.into(),
-            other => Self::unwritten(other),
-        }
-    }
-}
-
-impl From<ParquetError> for Failure {
-    fn from(error: ParquetError) -> Self {
-        match error {
-            ParquetError::External(cause) => cause
-                .downcast::<io::Error>()
-                .map_or_else(Self::unwritten, |error| (*error).into()),
-            other => Self::unwritten(other),
-        }
+        trawl_output::Failure::from(error).into()
     }
 }
 

@@ -4,7 +4,6 @@ mod args;
 mod demote;
 mod failure;
 mod log;
-mod output;
 mod remote;
 mod rows;
 mod script;

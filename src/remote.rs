@@ -83,11 +83,11 @@ impl Remote {
         };
         let schema = info.try_decode_schema().map_err(Failure::failed)?.into();
         let batches = client.do_get(ticket).await.map_err(failure)?;
-        Ok(Rows::Remote {
+        Ok(Rows::Remote(trawl_output::Rows {
             schema,
             batches: batches.map_err(failure).fuse().boxed(),
             memory: self.memory.clone(),
-        })
+        }))
     }
 
     pub async fn close(mut self) {
@@ -157,21 +157,21 @@ async fn log_in(flight: &mut FlightServiceClient<Channel>, credentials: &str) ->
         .ok_or_else(|| Failure::failed("the server gave no token"))
 }
 
-fn failure(error: FlightError) -> Failure {
+fn failure(error: FlightError) -> trawl_engine::Error {
     match error {
         FlightError::Tonic(status) => refusal(*status),
-        other => Failure::failed(format!("cannot read the server's reply: {other}")),
+        other => trawl_engine::Error::invalid(format!("cannot read the server's reply: {other}")),
     }
 }
 
 /// Only a status that was made on this side has a source.
-fn refusal(status: Status) -> Failure {
+fn refusal(status: Status) -> trawl_engine::Error {
     match status.source() {
-        Some(cause) => Failure::failed(format!(
+        Some(cause) => trawl_engine::Error::invalid(format!(
             "the connection to the server failed: {}",
             root_cause(cause)
         )),
-        None => Failure::failed(status.message()),
+        None => trawl_engine::Error::invalid(status.message()),
     }
 }
 

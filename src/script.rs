@@ -9,11 +9,11 @@ use trawl_engine::{Engine, Session, Statement};
 
 use crate::args::{Args, EngineArgs, ScriptArgs, shown};
 use crate::failure::{Failure, Result, tell};
-use crate::output::{self, Format, TextFormat};
 use crate::remote::{self, Remote};
 use crate::rows::Rows;
 use crate::supervisor::Supervisor;
 use crate::target::{Replacement, Target};
+use trawl_output::{Format, TextFormat};
 
 enum Runner<'a> {
     Local(Session),
@@ -123,12 +123,13 @@ async fn execute(
 async fn print(rows: Rows, format: Option<TextFormat>) -> Result<()> {
     // Not `Stdout`, which would search each block for its last line and write it in two parts.
     let file = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    output::write(
-        rows,
+    trawl_output::write(
+        rows.into(),
         Format::Text(format.unwrap_or(TextFormat::suiting(&file))),
         file,
     )
-    .await
+    .await?;
+    Ok(())
 }
 
 async fn save(rows: Rows, format: Option<TextFormat>, target: Target) -> Result<()> {
@@ -141,5 +142,5 @@ async fn save(rows: Rows, format: Option<TextFormat>, target: Target) -> Result<
     let named = Format::of_extension(target.path());
     let file = target.open().await?;
     let format = named.unwrap_or(Format::Text(format.unwrap_or(TextFormat::suiting(&file))));
-    output::write(rows, format, file).await
+    Ok(trawl_output::write(rows.into(), format, file).await?)
 }

@@ -53,6 +53,6 @@ pub use run::Rows;
 pub use session::Session;
 pub use statement::{Statement, statements};
 pub use trawl_options::ByteSize;
-pub use trawl_resources::{Error, ErrorKind, Live, QueryId, Reservation, Result, Share};
+pub use trawl_resources::{Error, ErrorKind, Live, Place, QueryId, Reservation, Result, Share};
 pub use trawl_scanner::Grant;
 pub use user::User;

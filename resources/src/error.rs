@@ -45,6 +45,17 @@ pub struct Error {
     message: Arc<str>,
     #[serde(skip)]
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+    #[serde(skip)]
+    place: Option<Place>,
+}
+
+/// Where in the SQL text a fault is. Lines and columns count characters, from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    pub line: u32,
+    pub column: u32,
+    /// How many characters are at fault; at least one.
+    pub length: u32,
 }
 
 impl Error {
@@ -54,6 +65,7 @@ impl Error {
             kind,
             message: message.into().into(),
             source: None,
+            place: None,
         }
     }
 
@@ -77,6 +89,18 @@ impl Error {
     pub fn with_source(mut self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
         self.source = Some(Arc::new(source));
         self
+    }
+
+    /// Says where in the SQL the fault is, or that it is nowhere in what the user sent.
+    #[must_use]
+    pub fn with_place(mut self, place: Option<Place>) -> Self {
+        self.place = place;
+        self
+    }
+
+    /// In the whole text that the statement was parsed from.
+    pub fn place(&self) -> Option<Place> {
+        self.place
     }
 
     /// Turns the message into `prefix: message`, keeping the kind and the cause.

@@ -80,7 +80,7 @@ pub use admission::{Admission, Admitted, Load};
 pub use dispatch::{
     Close, Dispatcher, FragmentId, Gate, Link, LinkError, ProcessId, Ticket, Token,
 };
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Place, Result};
 pub use forecast::{Forecaster, Overrun, Progress, SplitProgress, Verdict, Workload};
 pub use id::{AttemptKey, QueryId};
 pub use lifecycle::{

@@ -9,8 +9,9 @@ use tokio::runtime::Handle;
 use tonic::Status;
 use trawl_engine::{QueryId, Result, Rows};
 
+use crate::messages;
 use crate::status::{status, unsendable};
-use crate::{messages, portable};
+use trawl_output::portable;
 
 pub(crate) struct Answer {
     pub schema: SchemaRef,

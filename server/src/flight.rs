@@ -25,7 +25,8 @@ use crate::clients::{Caller, Client, Clients};
 use crate::prepared::{Parameters, only_statement};
 use crate::status::{malformed, status, unsendable};
 use crate::tickets::Tickets;
-use crate::{Token, actions, metadata, portable};
+use crate::{Token, actions, metadata};
+use trawl_output::portable;
 
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;

@@ -9,8 +9,6 @@
 //! - `flight` and `actions` answer the calls. A result waits in `tickets` until it is fetched, and
 //!   leaves as `messages`. `metadata` and `dialect` answer what drivers ask about the server.
 //! - [`Monitor`] serves health and metrics over HTTP.
-//!
-//! [`portable`] turns the engine's arrays into ones that every Arrow reader knows.
 
 mod actions;
 mod answer;
@@ -22,7 +20,6 @@ mod listen;
 mod messages;
 mod metadata;
 mod monitor;
-pub mod portable;
 mod prepared;
 mod status;
 mod tickets;

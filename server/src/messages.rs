@@ -6,7 +6,7 @@ use arrow::error::ArrowError;
 use arrow::ipc::writer::{DictionaryTracker, IpcDataGenerator, IpcWriteContext, IpcWriteOptions};
 use arrow_flight::{FlightData, SchemaAsIpc};
 
-use crate::portable;
+use trawl_output::portable;
 
 /// Under the 4 MiB that clients accept by default, with room for the envelope.
 const LIMIT_BYTES: usize = 3 << 20;

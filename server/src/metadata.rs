@@ -9,9 +9,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tonic::Status;
 use trawl_engine::{Error, ErrorKind, Result, ScalarValue, Session, Statement};
 
+use crate::dialect;
 use crate::flight::schema_of;
 use crate::status::{status, unsendable};
-use crate::{dialect, portable};
+use trawl_output::portable;
 
 /// How many tables are described at once.
 const WIDTH: usize = 4;

@@ -77,7 +77,7 @@ impl Planner {
         scalars.push(Arc::new(functions::timezone()));
         let mut aggregates = SessionStateDefaults::default_aggregate_functions();
         aggregates.push(Arc::new(functions::sum()));
-        let state = SessionStateBuilder::new()
+        let mut state = SessionStateBuilder::new()
             .with_config(config)
             .with_expr_planners(expr_planners)
             .with_scalar_functions(scalars)
@@ -87,6 +87,7 @@ impl Planner {
             .with_table_function_list(SessionStateDefaults::default_table_functions())
             .with_physical_optimizer_rules(trawl_scanner::physical_rules())
             .build();
+        trawl_functions::register(&mut state);
         let coercion = Arc::new(Coercion { zone: zone.into() });
         let analyzer = Analyzer::with_rules(vec![
             Arc::new(ResolveGroupingFunction::new()),

@@ -8,8 +8,8 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::Rows;
 use crate::failure::{Failure, Result};
-use crate::rows::Rows;
 
 /// More converters than this outrun any one writer.
 const MOST_IN_FLIGHT: usize = 16;
@@ -23,7 +23,7 @@ impl<T> Iterator for Parts<T> {
     fn next(&mut self) -> Option<Self::Item> {
         self.0
             .blocking_recv()
-            .unwrap_or(Some(Err(Failure::Interrupted)))
+            .unwrap_or(Some(Err(Failure::abandoned())))
     }
 }
 
@@ -39,6 +39,7 @@ pub async fn run<T: Send + 'static>(
         .num_workers()
         .min(MOST_IN_FLIGHT);
     let mut parts = rows
+        .batches
         .map(move |batch| {
             let convert = convert.clone();
             AbortOnDropHandle::new(tokio::spawn(async move { convert(batch?) }))

@@ -3,14 +3,14 @@
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 
+use crate::portable;
 use arrow::array::RecordBatch;
-use trawl_server::portable;
 use unicode_width::UnicodeWidthStr;
 
-use super::column::{Column, readable_schema};
-use super::pipeline;
+use crate::Rows;
+use crate::column::{Column, readable_schema};
 use crate::failure::Result;
-use crate::rows::Rows;
+use crate::pipeline;
 
 /// Rows are held back to measure them only until there are this many, or this much text.
 const PAGE_ROWS: usize = 1000;
@@ -36,7 +36,7 @@ pub fn printable(text: &str) -> String {
 }
 
 pub async fn write(rows: Rows, file: File) -> Result<()> {
-    let schema = readable_schema(&rows.schema());
+    let schema = readable_schema(&rows.schema);
     let fields = schema.fields();
     let mut table = Table {
         header: Some(fields.iter().map(|field| printable(field.name())).collect()),

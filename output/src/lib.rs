@@ -1,10 +1,14 @@
 //! Writes a result in each format, streaming.
+//!
+//! [`portable`] turns the engine's arrays into ones that every Arrow reader knows.
 
 mod calendar;
 mod column;
+mod failure;
 mod lines;
 mod parquet;
 mod pipeline;
+pub mod portable;
 mod table;
 
 use std::collections::HashSet;
@@ -13,14 +17,24 @@ use std::io::IsTerminal;
 use std::path::Path;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use arrow::ipc::writer::FileWriter;
-use trawl_server::portable;
+use futures::stream::BoxStream;
+use trawl_resources::Share;
 
+pub use self::failure::Failure;
+use self::failure::Result;
 use self::lines::Syntax;
 pub use self::table::printable;
-use crate::failure::Result;
-use crate::rows::Rows;
+
+/// A result to write. Dropping it ends its query.
+pub struct Rows {
+    pub schema: SchemaRef,
+    pub batches: BoxStream<'static, trawl_resources::Result<RecordBatch>>,
+    /// For whatever a format must buffer.
+    pub memory: Share,
+}
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum TextFormat {
@@ -83,7 +97,7 @@ pub async fn write(rows: Rows, format: Format, file: File) -> Result<()> {
 }
 
 async fn write_arrow(rows: Rows, file: File) -> Result<()> {
-    let schema = portable::schema(&with_unique_names(&rows.schema()));
+    let schema = portable::schema(&with_unique_names(&rows.schema));
     let converted = schema.clone();
     let convert = move |batch| Ok(portable::batches(&batch, &converted)?);
     pipeline::run(rows, convert, move |parts| {

@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 use std::io::Write;
 use std::ops::Range;
 
+use crate::portable;
 use arrow::array::{
     Array, ArrayAccessor, ArrayRef, ArrowPrimitiveType, AsArray, GenericListArray, OffsetSizeTrait,
     RecordBatch, UnionArray,
@@ -14,9 +15,8 @@ use arrow::datatypes::{
     Schema, SchemaRef,
 };
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use trawl_server::portable;
 
-use super::calendar;
+use crate::calendar;
 use crate::failure::Result;
 
 type Push<'a> = Box<dyn Fn(usize, &mut Vec<u8>) -> Result<()> + 'a>;

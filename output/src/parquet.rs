@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::sync::Arc;
 
+use crate::portable;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, IntervalUnit, Schema, SchemaRef, TimeUnit};
 use futures::TryStreamExt;
@@ -16,11 +17,10 @@ use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use tokio::task::spawn_blocking;
 use tokio_util::task::AbortOnDropHandle;
-use trawl_server::portable;
 
-use super::with_unique_names;
+use crate::Rows;
 use crate::failure::{Failure, Result};
-use crate::rows::Rows;
+use crate::with_unique_names;
 
 const GROUP_ROWS: usize = 1 << 20;
 /// A row group takes an eighth of the query's memory, up to this.
@@ -31,11 +31,11 @@ const STEPS: usize = 16;
 type FileWriter = SerializedFileWriter<File>;
 
 pub async fn write(mut rows: Rows, file: File) -> Result<()> {
-    let schema = storable_schema(&rows.schema())?;
-    let group_bytes = (rows.memory().limit_bytes() / 8).min(GROUP_BYTES);
+    let schema = storable_schema(&rows.schema)?;
+    let group_bytes = (rows.memory.limit_bytes() / 8).min(GROUP_BYTES);
     // Before the query starts, so that a sort spills rather than take this memory.
     let _memory = rows
-        .memory()
+        .memory
         .try_reserve(group_bytes + 3 * group_bytes / STEPS as u64)?;
     let group_bytes = group_bytes as usize;
 
@@ -110,7 +110,7 @@ async fn read_step(
     let (mut step, mut count, mut bytes) = (Vec::new(), 0, 0);
     while count < GROUP_ROWS / STEPS
         && bytes <= limit_bytes
-        && let Some(batch) = rows.try_next().await?
+        && let Some(batch) = rows.batches.try_next().await?
     {
         if batch.num_rows() > 0 {
             let batch = portable::cast(&batch, schema)?;

@@ -3,14 +3,14 @@
 use std::fs::File;
 use std::io::Write;
 
+use crate::portable;
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
-use trawl_server::portable;
 
-use super::column::{Column, Object, readable_schema};
-use super::{pipeline, with_unique_names};
+use crate::Rows;
+use crate::column::{Column, Object, readable_schema};
 use crate::failure::Result;
-use crate::rows::Rows;
+use crate::{pipeline, with_unique_names};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Syntax {
@@ -22,8 +22,8 @@ pub enum Syntax {
 }
 
 pub async fn write(rows: Rows, syntax: Syntax, mut file: File) -> Result<()> {
-    let mut header = Some(syntax.header(&rows.schema()));
-    let schema = readable_schema(&with_unique_names(&rows.schema()));
+    let mut header = Some(syntax.header(&rows.schema));
+    let schema = readable_schema(&with_unique_names(&rows.schema));
     let convert = move |batch| syntax.body(&portable::cast(&batch, &schema)?);
     pipeline::run(rows, convert, move |blocks| {
         for block in blocks {
