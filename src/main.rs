@@ -9,7 +9,6 @@ mod rows;
 mod script;
 mod serve;
 mod supervisor;
-mod target;
 mod worker;
 
 use std::process::ExitCode;

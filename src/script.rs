@@ -12,8 +12,7 @@ use crate::failure::{Failure, Result, tell};
 use crate::remote::{self, Remote};
 use crate::rows::Rows;
 use crate::supervisor::Supervisor;
-use crate::target::{Replacement, Target};
-use trawl_output::{Format, TextFormat};
+use trawl_output::{Format, Replacement, Target, TextFormat};
 
 enum Runner<'a> {
     Local(Session),
@@ -39,6 +38,11 @@ impl Runner<'_> {
 pub fn run(args: ScriptArgs, engine_args: EngineArgs) -> Result<()> {
     let sql = read_sql(&args)?;
     let supervisor = Supervisor::new()?;
+    if (args.output.as_ref()).is_some_and(|path| path.to_string_lossy().contains("://")) {
+        return Err(Failure::usage(
+            "--output takes a local path, not a URL; COPY (…) TO writes to S3",
+        ));
+    }
     let (target, replacement) = args
         .output
         .as_deref()
@@ -64,7 +68,7 @@ pub fn run(args: ScriptArgs, engine_args: EngineArgs) -> Result<()> {
         }
         outcome
     })?;
-    replacement.flatten().map_or(Ok(()), Replacement::commit)
+    Ok(replacement.flatten().map_or(Ok(()), Replacement::commit)?)
 }
 
 fn read_sql(args: &ScriptArgs) -> Result<String> {

@@ -10,6 +10,7 @@ mod parquet;
 mod pipeline;
 pub mod portable;
 mod table;
+mod target;
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -27,6 +28,7 @@ pub use self::failure::Failure;
 use self::failure::Result;
 use self::lines::Syntax;
 pub use self::table::printable;
+pub use self::target::{Replacement, Target};
 
 /// A result to write. Dropping it ends its query.
 pub struct Rows {

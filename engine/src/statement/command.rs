@@ -26,6 +26,22 @@ pub(crate) enum Ddl {
     Drop(Kind, Name, IfMissing),
 }
 
+impl Ddl {
+    pub(super) fn tag(&self) -> &'static str {
+        match self {
+            Self::CreateCatalog(..) => "CREATE CATALOG",
+            Self::AlterCatalog(..) | Self::RenameCatalog(..) => "ALTER CATALOG",
+            Self::DropCatalog(..) => "DROP CATALOG",
+            Self::CreateTable(..) => "CREATE TABLE",
+            Self::CreateView(..) => "CREATE VIEW",
+            Self::AlterTable(..) | Self::Rename(Kind::Table, ..) => "ALTER TABLE",
+            Self::Rename(Kind::View, ..) => "ALTER VIEW",
+            Self::Drop(Kind::Table, ..) => "DROP TABLE",
+            Self::Drop(Kind::View, ..) => "DROP VIEW",
+        }
+    }
+}
+
 pub(crate) enum Edit {
     Set(Pairs),
     Unset(Vec<String>),

@@ -34,6 +34,27 @@ impl Statement {
         )
     }
 
+    /// What kind of statement it is, as PostgreSQL's protocol names one that is complete.
+    pub fn command_tag(&self) -> &'static str {
+        match &self.kind {
+            Kind::Query(Output::Rows | Output::Columns, _) => "SELECT",
+            Kind::Query(Output::Plan | Output::PlanWithMetrics, _) => "EXPLAIN",
+            Kind::Set { .. } => "SET",
+            Kind::Reset { .. } => "RESET",
+            Kind::Setting { .. } | Kind::Show(_) => "SHOW",
+            Kind::Use(_) => "USE",
+            Kind::Define(ddl) => ddl.tag(),
+            Kind::Manage(change) => match **change {
+                Manage::Create { .. } => "CREATE ROLE",
+                Manage::Alter(..) => "ALTER ROLE",
+                Manage::Drop(..) => "DROP ROLE",
+                Manage::Grant { .. } => "GRANT",
+                Manage::Revoke { .. } => "REVOKE",
+            },
+            Kind::Kill(_) => "KILL",
+        }
+    }
+
     /// Whether all that it does is change its session: `SET`, `RESET` and `USE`.
     pub fn changes_session(&self) -> bool {
         matches!(
@@ -149,7 +170,7 @@ pub(super) fn parse_kind(tokens: Vec<TokenWithSpan>, depth: usize) -> Result<Kin
 }
 
 /// What follows DESCRIBE, as a query: `name` becomes `FROM name`.
-fn described(parser: &mut Parser) -> Vec<TokenWithSpan> {
+pub(super) fn described(parser: &mut Parser) -> Vec<TokenWithSpan> {
     use Keyword::*;
     let starts_query = parser.peek_token_ref().token == Token::LParen
         || [SELECT, WITH, FROM, VALUES]

@@ -1,4 +1,4 @@
-//! The file named by `--output`, which is replaced whole or not at all.
+//! A local file that is replaced whole or not at all.
 
 use std::fmt::Display;
 use std::fs::{self, File, Permissions};
@@ -30,9 +30,6 @@ pub struct Replacement {
 impl Target {
     /// Fails at once, not after the query, if `path` cannot be written.
     pub fn prepare(path: &Path) -> Result<(Self, Option<Replacement>)> {
-        if path.to_string_lossy().contains("://") {
-            return Err(Failure::usage("--output takes a local path, not a URL"));
-        }
         let replacement = Replacement::beside(path).map_err(|error| unwritable(path, error))?;
         let staged = replacement
             .as_ref()
