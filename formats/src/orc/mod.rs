@@ -82,8 +82,7 @@ async fn footer(source: &Source) -> Result<FileMetadata> {
         bytes = source.read(start..size).await?;
     }
     decoding(file, || {
-        tail.check_types(&bytes)
-            .ok_or_else(|| "its ORC types are damaged")
+        tail.check_types(&bytes).ok_or("its ORC types are damaged")
     })?;
     let parts = vec![(size - bytes.len() as u64, bytes)];
     decoding(file, || read_metadata(&mut Fetched::new(size, parts)))
