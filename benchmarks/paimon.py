@@ -2,10 +2,10 @@
 
     python3 benchmarks/paimon.py path/to/release/trawl folder/for/the/data
 
-It needs pypaimon 2.1 and pypaimon-rust. Both sides sum the same columns, and the sums must agree. pypaimon plans and
-reads in a process that has already imported it and opened the table, with its Python reader and with its Rust one; the
-faster counts. Trawl is timed from process start to exit, so it has no cache. Exits with status 1 if Trawl is not twice
-as fast in every scan, or if the append table costs over 1.2 times its bare files.
+It needs pypaimon 2.1 and pypaimon-rust. Both sides sum the same columns, and Trawl's sums must be those of pypaimon's
+Rust reader. pypaimon plans and reads in a process that has already imported it and opened the table; the faster of its
+two readers counts. So Trawl's start is taken off too, and it runs with no cache. Exits with status 1 if Trawl is not
+twice as fast in every scan, or if the append table costs over 1.2 times its bare files.
 """
 
 import argparse
@@ -29,6 +29,8 @@ ROWS, APPENDS = 10_000_000, 10
 # After the first load, each commit rewrites every so-manyth key.
 UPDATE_STEPS = [5, 7]
 LEAST_RATIO, MOST_OVERHEAD = 2.0, 1.2
+REPEATS = 4
+RUST, PYTHON, FROM_START = "pypaimon, Rust reader", "pypaimon, Python reader", ", from process start to exit"
 COLUMNS = pa.schema(
     [
         ("id", pa.int64()),
@@ -102,25 +104,28 @@ def in_pypaimon(table: Any, scan: Scan) -> list[float]:
 
 
 def in_trawl(trawl: Path, home: Path, sql: str) -> list[float]:
-    env = {"TRAWL_HOME": str(home)}
+    env = {"TRAWL_HOME": str(home), "TRAWL_CACHE_SIZE": "0"}
     output = subprocess.run([trawl], input=sql, env=env, stdout=subprocess.PIPE, text=True, check=True).stdout
     return [float(value) for value in output.splitlines()[-1].split(",")]
 
 
 def medians_ms(readers: dict[str, Callable[[], list[float]]], rounds: int) -> dict[str, float]:
-    """The readers take turns. A peer that is three times slower than the other is not run again."""
+    """The readers take turns, and the first gives the right sums. A peer that is wrong, or three times slower than
+    the first, is not run again."""
     times: dict[str, list[float]] = {name: [] for name in readers}
-    expected = None
+    expected: list[float] = []
     for _ in range(rounds):
-        best_peer = min((min(it) for name, it in times.items() if it and "pypaimon" in name), default=math.inf)
-        for name, read in readers.items():
-            if min(times[name], default=0) > 3 * best_peer and "pypaimon" in name:
-                continue
+        for name, read in list(readers.items()):
             started = time.perf_counter()
             sums = read()
             times[name].append((time.perf_counter() - started) * 1000)
             expected = expected or sums
-            assert all(math.isclose(a, b, rel_tol=1e-9) for a, b in zip(sums, expected, strict=True)), (name, sums)
+            if not all(math.isclose(a, b, rel_tol=1e-9) for a, b in zip(sums, expected, strict=True)):
+                assert name == PYTHON, (name, sums, expected)
+                print(f"{name} is left out: it gives {sums}, not {expected}")
+                del readers[name], times[name]
+            elif name == PYTHON and min(times[name]) > 3 * min(times[RUST]):
+                del readers[name]
     return {name: statistics.median(it) for name, it in times.items()}
 
 
@@ -138,18 +143,22 @@ def main() -> None:
     catalog, is_met = CatalogFactory.create({"warehouse": str(warehouse)}), True
     for name, options in TABLES.items():
         table, path = catalog.get_table(f"db.{name}"), warehouse / "db.db" / name
-        peers = {"pypaimon, Rust reader": table.copy({"read.native.enabled": "true"})}
+        peers = {RUST: table.copy({"read.native.enabled": "true"})}
         if args.merge_in_python or not options:
-            peers["pypaimon, Python reader"] = table
+            peers[PYTHON] = table
+        relations = {"Trawl": f"read_paimon('{path}')"}
+        if not options:
+            relations["Trawl, bare files"] = f"read_parquet('{path}/bucket-0/*.parquet')"
         for scan in SCANS:
             readers: dict[str, Callable[[], list[float]]] = {
-                "Trawl": partial(trawl, scan.sql(f"read_paimon('{path}')"))
+                peer: partial(in_pypaimon, it, scan) for peer, it in peers.items()
             }
-            if not options:
-                readers["Trawl, bare files"] = partial(trawl, scan.sql(f"read_parquet('{path}/bucket-0/*.parquet')"))
-            readers |= {peer: partial(in_pypaimon, it, scan) for peer, it in peers.items()}
+            for reader, relation in relations.items():
+                readers[reader + FROM_START] = partial(trawl, scan.sql(relation))
+                readers[reader] = partial(trawl, scan.sql(relation) * (1 + REPEATS))
             times = medians_ms(readers, args.rounds)
-            ratio = min(times[peer] for peer in peers) / times["Trawl"]
+            times |= {it: (times[it] - times[it + FROM_START]) / REPEATS for it in relations}
+            ratio = min(times.get(peer, math.inf) for peer in peers) / times["Trawl"]
             overhead = times["Trawl"] / times.get("Trawl, bare files", math.inf)
             is_met &= ratio >= LEAST_RATIO and overhead <= MOST_OVERHEAD
             print(f"{name}, {scan.name}: ratio {ratio:.1f}" + (f", {overhead:.2f} of bare files" if overhead else ""))
