@@ -9,9 +9,12 @@ mod operators;
 mod provider;
 mod scope;
 mod select_list;
+mod summary;
+pub(crate) mod text;
 mod tree;
 pub(crate) mod types;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::timezone::Tz;
@@ -104,6 +107,17 @@ impl Planner {
         &self.state
     }
 
+    /// Of every kind but table functions, sorted.
+    pub fn function_names(&self) -> Vec<String> {
+        let state = &self.state;
+        let names: BTreeSet<_> = (state.scalar_functions().keys())
+            .chain(state.higher_order_functions().keys())
+            .chain(state.aggregate_functions().keys())
+            .chain(state.window_functions().keys())
+            .collect();
+        names.into_iter().cloned().collect()
+    }
+
     pub fn zone(&self) -> &str {
         &self.coercion.zone
     }
@@ -177,7 +191,8 @@ impl Planner {
                 .translate(tree, files, &[], started)
                 .and_then(|plan| tree::view(plan, columns))
                 .map_err(|error| {
-                    external(from_datafusion(error).context(format_args!("view {name}")))
+                    let error = from_datafusion(error).with_place(None);
+                    external(error.context(format_args!("view {name}")))
                 }),
         });
         let relations = relations.collect::<PlanResult<Vec<_>>>()?;
@@ -187,7 +202,15 @@ impl Planner {
         let plan = SqlToRel::new(&self.provider(&relations, started))
             .sql_statement_to_plan(ast::Statement::Query(Box::new(ast)))?;
         check_depth(&plan, tree.depth())?;
-        Ok(plan)
+        if !tree.query.summarized {
+            return Ok(plan);
+        }
+        let summary = Tree {
+            query: Arc::new(summary::query(plan.schema().as_arrow()).map_err(external)?),
+            sources: vec![Source::Files(0)],
+        };
+        let numbered = summary::numbered(plan.schema().fields().len());
+        self.translate(&summary, &[tree::view(plan, &numbered)?], &[], started)
     }
 }
 

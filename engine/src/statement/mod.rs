@@ -12,6 +12,8 @@ mod qualify;
 mod query;
 mod relation;
 mod rewrite;
+mod script;
+mod summarize;
 mod syntax_error;
 pub(crate) mod text;
 mod users;
@@ -27,4 +29,6 @@ pub(crate) use self::query::{
 };
 pub(crate) use self::relation::{FORMATS, Relation, RelationOptions, Target};
 pub(crate) use self::rewrite::{binary, call, cast, number};
+pub use self::script::{is_complete, redact, split};
+pub(crate) use self::syntax_error::place;
 pub(crate) use self::users::Manage;

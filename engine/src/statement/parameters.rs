@@ -1,6 +1,7 @@
-//! `?` and `$1`. A value goes into the parsed tree as a constant, so it is never read as SQL, and
-//! it coerces and prunes as a literal does.
+//! `?`, `$1` and `$name`. A value goes into the parsed tree as a constant, so it is never read as
+//! SQL, and it coerces and prunes as a literal does.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::ops::ControlFlow;
 
@@ -9,35 +10,45 @@ use datafusion::common::ScalarValue;
 use datafusion::sql::sqlparser::ast::{DataType, Expr, Query, Value, visit_expressions_mut};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
+use super::place;
 use super::rewrite::{call, cast, string};
 use crate::error::{from_datafusion, unsupported};
 use crate::{Error, Result};
 
 const MAX_PARAMETERS: usize = 65_535;
 
-/// Spells every parameter `$n`, and returns how many values the statement takes.
-pub(super) fn number(tokens: &mut [TokenWithSpan]) -> Result<usize> {
-    let (mut unnumbered, mut highest) = (0, 0);
+/// Spells every parameter `$n`, and returns how many values the statement takes, and their names.
+pub(super) fn number(tokens: &mut [TokenWithSpan]) -> Result<(usize, Vec<String>)> {
+    let (mut unnumbered, mut highest, mut names) = (0, 0, Vec::<String>::new());
+    let mut numbers = HashMap::new();
     for found in tokens {
         let Token::Placeholder(text) = &mut found.token else {
             continue;
         };
+        let name = text.strip_prefix('$').unwrap_or_default();
         let number = if text == "?" {
             unnumbered += 1;
             unnumbered
+        } else if name.starts_with(|c: char| c.is_alphabetic() || c == '_') {
+            *numbers.entry(name.to_lowercase()).or_insert_with(|| {
+                names.push(name.to_owned());
+                names.len()
+            })
         } else {
             let number = position(text).unwrap_or(0);
             highest = highest.max(number);
             number
         };
-        if !(1..=MAX_PARAMETERS).contains(&number) || (unnumbered > 0 && highest > 0) {
-            return Err(Error::invalid(format!(
-                "write every parameter as ?, or every one as $1 to ${MAX_PARAMETERS}"
-            )));
+        let styles = [unnumbered, highest, names.len()].map(|count| usize::from(count > 0));
+        if !(1..=MAX_PARAMETERS).contains(&number) || styles.iter().sum::<usize>() > 1 {
+            let message = format!(
+                "write every parameter as ?, every one as $name, or every one as $1 to ${MAX_PARAMETERS}"
+            );
+            return Err(Error::invalid(message).with_place(place(found.span)));
         }
         *text = format!("${number}");
     }
-    Ok(unnumbered.max(highest))
+    Ok((unnumbered + highest + names.len(), names))
 }
 
 fn position(placeholder: &str) -> Option<usize> {

@@ -19,12 +19,20 @@ pub struct Statement {
     /// Its text without secrets, for the log and `system.queries`.
     pub(crate) shown: Arc<str>,
     parameters: usize,
+    parameter_names: Arc<[String]>,
 }
 
 impl Statement {
-    /// How many values it takes: one for each `?`, or as many as its highest `$n`.
+    /// How many values it takes: one for each `?`, as many as its highest `$n`, or one for each
+    /// distinct `$name`.
     pub fn parameters(&self) -> usize {
         self.parameters
+    }
+
+    /// The names of its `$name` parameters, without the `$`, in the order of their values. Names
+    /// that differ only by case are one. Empty for `?` and `$1`.
+    pub fn parameter_names(&self) -> &[String] {
+        &self.parameter_names
     }
 }
 
@@ -54,7 +62,7 @@ pub fn statements(sql: &str) -> impl Iterator<Item = Result<Statement>> + use<> 
             }
         }
         match unreadable.take() {
-            Some(error) => Some(Err(syntax_error::explain(error.into(), false))),
+            Some(error) => Some(Err(syntax_error::explain(error.into(), &[]))),
             None => (!statement.is_empty()).then(|| parse(statement)),
         }
     })
@@ -77,9 +85,9 @@ impl From<Error> for Failure {
     }
 }
 
-fn parse(mut tokens: Vec<TokenWithSpan>) -> Result<Statement> {
+pub(super) fn parse(mut tokens: Vec<TokenWithSpan>) -> Result<Statement> {
     let written = tokens.iter().take(text::MAX_SHOWN_BYTES).cloned().collect();
-    let parameters = parameters::number(&mut tokens)?;
+    let (parameters, names) = parameters::number(&mut tokens)?;
     let kind = parse_with(tokens, parse_kind)?;
     if parameters > 0 && !matches!(kind, Kind::Query(..)) {
         return Err(Error::invalid("only a query can have parameters"));
@@ -89,6 +97,7 @@ fn parse(mut tokens: Vec<TokenWithSpan>) -> Result<Statement> {
         kind,
         shown,
         parameters,
+        parameter_names: names.into(),
     })
 }
 
@@ -101,9 +110,9 @@ pub(super) fn parse_with<T>(
         Ok(parsed) => Ok(parsed),
         Err(Failure::Refused(error)) => Err(error),
         Err(Failure::Syntax(_)) => {
-            let hides_words = syntax_error::has_options(&tokens);
-            match grammar(tokens.into_iter().map(syntax_error::mask).collect(), depth) {
-                Err(Failure::Syntax(error)) => Err(syntax_error::explain(error, hides_words)),
+            let masked = tokens.iter().cloned().map(syntax_error::mask);
+            match grammar(masked.collect(), depth) {
+                Err(Failure::Syntax(error)) => Err(syntax_error::explain(error, &tokens)),
                 _ => Err(Error::invalid("syntax error in a quoted string")),
             }
         }
@@ -113,7 +122,7 @@ pub(super) fn parse_with<T>(
 /// The tokens of text that is not a whole statement, without white space or comments.
 pub(super) fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
     let tokens = Tokenizer::new(&TrawlDialect, sql).tokenize_with_location();
-    let mut tokens = tokens.map_err(|error| syntax_error::explain(error.into(), false))?;
+    let mut tokens = tokens.map_err(|error| syntax_error::explain(error.into(), &[]))?;
     tokens.retain(|found| !matches!(found.token, Token::Whitespace(_)));
     Ok(tokens)
 }
@@ -121,9 +130,9 @@ pub(super) fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
 impl Query {
     /// A view's query, whose relations take their schemas from every file.
     pub fn parse(sql: &str) -> Result<Self> {
-        parse_with(tokenize(sql)?, |tokens, depth| {
-            parse_query(tokens, depth, Output::Columns)
-        })
+        let parse = |tokens, depth| parse_query(tokens, depth, Output::Columns);
+        (tokenize(sql).and_then(|tokens| parse_with(tokens, parse)))
+            .map_err(|error| error.with_place(None))
     }
 }
 

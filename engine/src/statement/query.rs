@@ -39,6 +39,8 @@ pub(crate) struct Query {
     pub depth: usize,
     /// How many tables it names.
     pub tables: usize,
+    /// Whether its result is the statistics of its columns, in place of its rows.
+    pub summarized: bool,
 }
 
 impl Query {
@@ -71,6 +73,7 @@ impl Query {
             hints,
             depth,
             tables,
+            summarized: false,
         })
     }
 

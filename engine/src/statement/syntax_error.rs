@@ -2,11 +2,11 @@
 
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::ParserError;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use datafusion::sql::sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan};
 use trawl_options::HIDDEN;
 
 use super::{depth, text};
-use crate::Error;
+use crate::{Error, Place};
 
 /// Hides quoted text. The parser quotes what it finds, so a message must come from masked tokens.
 pub(super) fn mask(mut token: TokenWithSpan) -> TokenWithSpan {
@@ -25,25 +25,62 @@ pub(super) fn mask(mut token: TokenWithSpan) -> TokenWithSpan {
     token
 }
 
-/// Whether a statement seems to set options or a password, where a lost quote leaves a secret as a bare word.
-pub(super) fn has_options(tokens: &[TokenWithSpan]) -> bool {
-    let is_about_a_user = matches!(tokens.get(1).map(|found| &found.token), Some(Token::Word(word)) if word.keyword == Keyword::USER);
-    is_about_a_user
-        || tokens.iter().any(|found| match &found.token {
-            Token::Word(word) => ["properties", "options", "s3", "password"]
-                .iter()
-                .any(|sign| word.value.eq_ignore_ascii_case(sign)),
-            other => text::string(other).is_some_and(|text| text.to_lowercase().contains("s3.")),
-        })
+/// Whether `text` has a word that goes with credentials, here or in DuckDB.
+pub(super) fn suggests_secret(text: &str) -> bool {
+    let text = text.to_lowercase();
+    ["s3.", "s3_", "password", "secret", "token", "key_id"]
+        .iter()
+        .any(|sign| text.contains(sign))
 }
 
-pub(super) fn explain(error: ParserError, hides_words: bool) -> Error {
+pub(super) fn is_sign_of_secret(token: &Token) -> bool {
+    match token {
+        Token::Word(word) => {
+            let is_it = |sign: &&str| word.value.eq_ignore_ascii_case(sign);
+            ["properties", "options", "s3"].iter().any(is_it) || suggests_secret(&word.value)
+        }
+        other => text::string(other).is_some_and(suggests_secret),
+    }
+}
+
+/// Whether a statement seems to set options or a password, where a lost quote leaves a secret as a bare word.
+fn has_options(tokens: &[TokenWithSpan]) -> bool {
+    let is_about_a_user = matches!(tokens.get(1).map(|found| &found.token), Some(Token::Word(word)) if word.keyword == Keyword::USER);
+    is_about_a_user || tokens.iter().any(|found| is_sign_of_secret(&found.token))
+}
+
+/// `None` for what was not read from any text.
+pub(crate) fn place(Span { start, end }: Span) -> Option<Place> {
+    let length = match start.line == end.line {
+        true => end.column.saturating_sub(start.column),
+        false => 1,
+    };
+    Some(Place {
+        line: u32::try_from(start.line).ok().filter(|line| *line > 0)?,
+        column: start.column.try_into().ok()?,
+        length: length.max(1).try_into().ok()?,
+    })
+}
+
+/// The token that the parser's message ends by locating, or else the end of the statement.
+fn fault(message: &str, tokens: &[TokenWithSpan]) -> Option<Place> {
+    let start = (message.rsplit_once(" at Line: ")).and_then(|(_, at)| {
+        let (line, column) = at.split_once(", Column: ")?;
+        Some(Location::new(line.parse().ok()?, column.parse().ok()?))
+    });
+    let start = start.or(tokens.last().map(|last| last.span.end))?;
+    let token = tokens.iter().find(|found| found.span.start == start);
+    place(token.map_or(Span::new(start, start), |found| found.span))
+}
+
+/// `tokens` are the statement's, if it has any.
+pub(super) fn explain(error: ParserError, tokens: &[TokenWithSpan]) -> Error {
     let message = match error {
         ParserError::RecursionLimitExceeded => return depth::too_deep(),
         ParserError::ParserError(message) | ParserError::TokenizerError(message) => message,
     };
     let message = match message.split_once(", found: ") {
-        Some((expected, rest)) if hides_words => {
+        Some((expected, rest)) if has_options(tokens) => {
             let (found, place) = rest.split_at(rest.rfind(" at Line: ").unwrap_or(rest.len()));
             let is_syntax = found == "EOF"
                 || !found.contains(char::is_alphanumeric)
@@ -54,5 +91,5 @@ pub(super) fn explain(error: ParserError, hides_words: bool) -> Error {
         }
         _ => message,
     };
-    Error::invalid(format!("syntax error: {message}"))
+    Error::invalid(format!("syntax error: {message}")).with_place(fault(&message, tokens))
 }

@@ -113,7 +113,7 @@ fn path_positions(tokens: &[TokenWithSpan]) -> Result<HashSet<usize>> {
         .collect())
 }
 
-fn assigns(token: &Token) -> bool {
+pub(super) fn assigns(token: &Token) -> bool {
     matches!(
         token,
         Token::Eq | Token::DoubleEq | Token::RArrow | Token::Assignment

@@ -61,7 +61,7 @@ async fn parameters_stand_wherever_a_constant_does() {
     for sql in [
         "select ?, $1",
         "select $0",
-        "select $a",
+        "select $a, ?",
         "create view v as select ?",
         "from read_files(?)",
     ] {
