@@ -36,7 +36,9 @@ mod tests;
 pub use bind::{Bound, Planner};
 pub use cache::CacheFigures;
 pub use descriptor::{ProjectedField, Projection, ScanDescriptor, Split};
-pub use plan::{FuseScans, Parcel, Received, ScanExec, SplitLoad, configure, physical_rules};
+pub use plan::{
+    FuseScans, OpaqueExec, Parcel, Received, ScanExec, SplitLoad, configure, physical_rules,
+};
 pub use run::ScanMeter;
 pub use schema::same_name;
 pub use service::{PARQUET, RelationSpec, ScanContext, Scanner, StatementHints};

@@ -24,6 +24,7 @@ use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
 use super::ScanExec;
 use super::aggregate::DictionaryAggregateExec;
+use super::grouping_sets::ScreenGroupingSets;
 use super::top_rows::TopRowsExec;
 
 /// DataFusion's physical rules and the scan's, in the order that they must run.
@@ -42,6 +43,7 @@ pub fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
         place_of(&rules, EnsureRequirements::new().name()),
         Arc::new(FuseScans),
     );
+    rules.insert(0, Arc::new(ScreenGroupingSets));
     rules.insert(0, Arc::new(FitScans));
     rules
 }

@@ -181,7 +181,20 @@ impl ScanExec {
     }
 
     fn set_schema(&mut self, schema: SchemaRef) {
-        self.properties = properties(schema, self.properties.partitioning.partition_count());
+        self.set_shape(schema, self.properties.partitioning.partition_count());
+    }
+
+    /// Says which outputs are constant or equal, as the projection that it took over did: a sort by
+    /// them may have been left out.
+    fn set_shape(&mut self, schema: SchemaRef, partitions: usize) {
+        self.properties = properties(schema.clone(), partitions);
+        let outputs = &self.request.outputs;
+        if !self.is_specialized()
+            && let Ok(mapping) = outputs.projection_mapping(&self.columns)
+        {
+            let known = EquivalenceProperties::new(self.columns.clone()).project(&mapping, schema);
+            Arc::make_mut(&mut self.properties).set_eq_properties(known);
+        }
     }
 
     /// Whether the outputs are other than the request's expressions say.

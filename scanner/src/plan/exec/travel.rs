@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 use trawl_options::StoreOptions;
 use trawl_resources::{Error, Result, Usage};
 
-use super::{Expr, ScanExec, properties};
+use super::{Expr, ScanExec};
 use crate::bind::opening;
 use crate::descriptor::{ProjectedField, Projection, ScanDescriptor};
 use crate::error::{ended, internal};
@@ -125,7 +125,7 @@ impl ScanExec {
     pub fn with_partitions(&self, partitions: usize) -> Self {
         self.with(|scan| {
             scan.parallelism = partitions;
-            scan.properties = properties(self.schema(), partitions);
+            scan.set_shape(self.schema(), partitions);
         })
     }
 
@@ -254,7 +254,7 @@ impl Scanner {
         } else {
             parcel.partitions.max(1)
         };
-        scan.properties = properties(scan.schema(), partitions);
+        scan.set_shape(scan.schema(), partitions);
         (scan.ordered, scan.parallelism) = (parcel.ordered, parcel.partitions.clamp(1, cores));
         scan.twins = descriptor.projection.0.iter().map(|it| it.exact).collect();
         scan.request.fetch = parcel.fetch;
@@ -283,8 +283,9 @@ impl Received {
         let outputs = expressions.into_iter().zip(output_names);
         let outputs =
             ProjectionExprs::new(outputs.map(|(expr, name)| ProjectionExpr::new(expr, name)));
-        scan.set_schema(Arc::new(outputs.project_schema(&scan.columns)?));
+        let schema = Arc::new(outputs.project_schema(&scan.columns)?);
         scan.request.outputs = outputs;
+        scan.set_schema(schema);
         Ok(scan)
     }
 }

@@ -8,7 +8,7 @@ use datafusion::physical_expr::projection::{ProjectionExpr, ProjectionExprs};
 use datafusion::physical_expr_common::physical_expr::fmt_sql;
 use datafusion::physical_plan::ExecutionPlan;
 
-use super::{Expr, ScanExec, properties};
+use super::{Expr, ScanExec};
 use crate::descriptor::ProjectedField;
 use crate::error::{ended, external};
 use crate::run::as_field;
@@ -17,7 +17,7 @@ impl ScanExec {
     pub(in crate::plan) fn in_order(&self) -> Self {
         self.with(|scan| {
             scan.ordered = true;
-            scan.properties = properties(self.schema(), 1);
+            scan.set_shape(self.schema(), 1);
         })
     }
 
