@@ -10,11 +10,11 @@ use tracing_subscriber::prelude::*;
 /// Its events are each one line of JSON already.
 const QUERIES: &str = "trawl::query";
 
-/// A server logs its queries unless told otherwise.
+/// A server logs its queries, and its workers' faults, unless told otherwise.
 pub fn start(is_server: bool) {
     std::panic::set_hook(Box::new(report_panic));
     let default = if is_server {
-        "trawl::query=info"
+        "trawl::query=info,trawl_cluster=warn"
     } else {
         "off"
     };

@@ -148,6 +148,8 @@ impl Peers {
             .keep_alive_timeout(2 * PATIENCE)
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+            // Rows still arrive for calls that a limit has dropped, and must not break the connection.
+            .http2_max_local_error_reset_streams(None)
             .max_frame_size(FRAME_BYTES);
         if is_tls {
             let name = worker

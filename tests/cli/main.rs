@@ -1,6 +1,7 @@
 //! Runs the `trawl` binary as its users do.
 
 mod catalogs;
+mod cluster;
 mod connect;
 mod formats;
 mod output;

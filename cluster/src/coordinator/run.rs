@@ -32,6 +32,7 @@ const BROADCAST_PART: u64 = 16;
 
 pub(super) struct Run {
     plan: Plan,
+    layout: Layout,
     config: SessionConfig,
     sender: Arc<Sender>,
 }
@@ -71,6 +72,7 @@ impl Run {
         let config = config.with_distributed_channel_resolver(exchanges);
         let mut run = Self {
             plan: portable.clone(),
+            layout,
             config,
             sender,
         };
@@ -94,11 +96,9 @@ impl Run {
                 return replace_children_if_necessary(plan, children);
             }
             let staged = async {
-                if plan.exists(|node| Ok(node.is::<ScalarSubqueryExec>()))? {
-                    return Ok(None);
-                }
-                self.sender.encoder.check(&plan)?;
-                plan::stages(plan.clone(), logical, &self.config).await
+                let staged =
+                    plan::stages(plan.clone(), logical, &self.layout, &self.config).await?;
+                (staged.map(|it| self.sender.encoder.check(&it).map(|()| it))).transpose()
             };
             let staged = staged
                 .await

@@ -9,13 +9,12 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{JoinType, Result};
 use datafusion::config::ConfigOptions;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion_distributed::BroadcastExec;
 use trawl_scanner::ScanExec;
 
-use super::{InOrderExec, Plan};
+use super::{InOrderExec, Plan, RelayExec};
 
 /// For a value of no fixed width that an operator has made.
 const VALUE_BYTES: u64 = 64;
@@ -53,6 +52,18 @@ impl PhysicalOptimizerRule for BoundBroadcasts {
     fn schema_check(&self) -> bool {
         true
     }
+}
+
+/// A broadcast to one task needs no queue. Any other would take a panic below it for the end of the rows.
+pub(super) fn made_safe(node: Plan) -> Result<Transformed<Plan>> {
+    let Some(broadcast) = node.downcast_ref::<BroadcastExec>() else {
+        return Ok(Transformed::no(node));
+    };
+    let input = broadcast.input().clone();
+    Ok(Transformed::yes(match broadcast.consumer_task_count() {
+        1 => input,
+        tasks => Arc::new(BroadcastExec::new(Arc::new(RelayExec::new(input)), tasks)),
+    }))
 }
 
 pub(super) fn fits(side: &Plan, most_bytes: u64) -> bool {

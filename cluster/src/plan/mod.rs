@@ -5,6 +5,7 @@
 //! fused with a scan. Each process then [`fit`]s those to its own fragment.
 
 mod broadcast;
+mod hazards;
 mod nodes;
 mod placement;
 mod tasks;
@@ -31,7 +32,8 @@ use trawl_engine::distributed::{Host, external};
 use trawl_scanner::{FuseScans, ScanExec};
 
 use self::broadcast::BoundBroadcasts;
-pub(crate) use self::nodes::{InOrderExec, PartExec};
+pub(crate) use self::hazards::is_lost_in_encoding;
+pub(crate) use self::nodes::{InOrderExec, PartExec, RelayExec};
 pub(crate) use self::tasks::{Layout, is_large, stored_bytes};
 
 pub(crate) type Plan = Arc<dyn ExecutionPlan>;
@@ -121,12 +123,14 @@ pub(crate) fn staging(config: &SessionConfig, layout: &Layout) -> Result<Session
         .with_distributed_metrics_collection(false)
 }
 
-/// `plan` with exchanges between its stages; `None` if it is all one stage.
+/// `plan` with exchanges between its stages; `None` if it is all one stage. Fails if it must be.
 pub(crate) async fn stages(
     plan: Plan,
     logical: &LogicalPlan,
+    layout: &Layout,
     config: &SessionConfig,
 ) -> Result<Option<Plan>> {
+    hazards::check(&plan, layout.broadcast_bytes)?;
     // Tasks read runs of an ordered scan, and each may give as many rows as the whole should.
     let plan = map_scans(plan, |scan| {
         let runs = Arc::new(CoalescePartitionsExec::new(Arc::new(scan.clone())));
@@ -162,6 +166,7 @@ impl QueryPlanner for Given {
 /// Makes a fragment ready to run in this process.
 pub(crate) fn fit(fragment: Plan, host: &Host) -> Result<Plan> {
     let options = host.state().config_options();
+    let fragment = fragment.transform_up(broadcast::made_safe).data()?;
     let fused = FuseScans.optimize(fragment, options)?;
     let filtered = FilterPushdown::new_post_optimization().optimize(fused, options)?;
     host.runnable(filtered).map_err(external)

@@ -1,11 +1,13 @@
 //! The operators that a spread plan has beside DataFusion's and the library's.
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
@@ -13,6 +15,7 @@ use datafusion::physical_plan::{
     PlanProperties,
 };
 use futures::{StreamExt, stream};
+use trawl_engine::distributed::{external, from_panic};
 use trawl_scanner::ScanExec;
 
 use super::Plan;
@@ -112,5 +115,105 @@ impl ExecutionPlan for InOrderExec {
             self.schema(),
             batches,
         )))
+    }
+}
+
+/// Passes its input's rows on, and a panic as an error among them.
+#[derive(Debug)]
+pub(crate) struct RelayExec {
+    input: Plan,
+    properties: Arc<PlanProperties>,
+}
+
+impl RelayExec {
+    pub fn new(input: Plan) -> Self {
+        let properties = input.properties().clone();
+        Self { input, properties }
+    }
+
+    /// For rows of which more is `known` than `input` says.
+    pub fn knowing(input: Plan, known: EquivalenceProperties) -> Self {
+        let properties = PlanProperties::clone(input.properties()).with_eq_properties(known);
+        let properties = Arc::new(properties);
+        Self { input, properties }
+    }
+}
+
+impl DisplayAs for RelayExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl ExecutionPlan for RelayExec {
+    fn name(&self) -> &str {
+        "RelayExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        vec![&self.input]
+    }
+
+    fn apply_expressions(&self, _: &mut Visit) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
+        let (input, properties) = (children.swap_remove(0), self.properties.clone());
+        Ok(Arc::new(Self { input, properties }))
+    }
+
+    fn execute(
+        &self,
+        partition: usize,
+        task: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        let batches = AssertUnwindSafe(self.input.execute(partition, task)?).catch_unwind();
+        let batches = batches.map(|batch| batch.map_err(|panic| external(from_panic(panic)))?);
+        Ok(Box::pin(RecordBatchStreamAdapter::new(
+            self.schema(),
+            batches,
+        )))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::datatypes::{Schema, SchemaRef};
+    use datafusion::physical_plan::collect;
+    use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+    use datafusion_distributed::BroadcastExec;
+
+    use super::*;
+    use crate::plan::broadcast::made_safe;
+
+    #[derive(Debug)]
+    struct Panics(SchemaRef);
+
+    impl PartitionStream for Panics {
+        fn schema(&self) -> &SchemaRef {
+            &self.0
+        }
+
+        fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+            let batches = stream::once(async { panic!("boom") });
+            Box::pin(RecordBatchStreamAdapter::new(self.0.clone(), batches))
+        }
+    }
+
+    #[tokio::test]
+    async fn a_panic_below_a_broadcast_is_not_the_end_of_its_rows() {
+        let schema = Arc::new(Schema::empty());
+        let source: Arc<dyn PartitionStream> = Arc::new(Panics(schema.clone()));
+        let input = StreamingTableExec::try_new(schema, vec![source], None, [], false, None);
+        let plan = made_safe(Arc::new(BroadcastExec::new(Arc::new(input.unwrap()), 2)));
+        let error = collect(plan.unwrap().data, Arc::default())
+            .await
+            .unwrap_err();
+        assert!(error.to_string().contains("boom"), "{error}");
     }
 }

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
-use datafusion::physical_plan::joins::{CrossJoinExec, NestedLoopJoinExec};
+use datafusion::physical_plan::joins::CrossJoinExec;
 use datafusion_distributed::{
     DesiredTaskCountEvent, DesiredTaskCountEventResponse, DesiredTaskCountHandler,
     DistributedLeafExec, RouteTasksEvent, RouteTasksEventResponse, RouteTasksHandler,
@@ -16,7 +16,7 @@ use trawl_engine::distributed::external;
 use trawl_scanner::{ScanExec, SplitLoad};
 use url::Url;
 
-use super::{PartExec, Plan, broadcast, placement};
+use super::{PartExec, Plan, broadcast, is_lost_in_encoding, placement};
 
 /// The workers of one attempt, and its bounds.
 #[derive(Clone)]
@@ -86,8 +86,10 @@ impl DesiredTaskCountHandler for Layout {
         }
         // Over a broadcast, each task would keep other rows of the same side.
         let picks_rows = plan.is::<CoalescePartitionsExec>() && plan.fetch().is_some();
-        let is_loop = plan.is::<NestedLoopJoinExec>() || plan.is::<CrossJoinExec>();
-        (picks_rows || is_loop && !broadcast::fits(plan.children()[0], self.broadcast_bytes))
+        let is_too_large = (plan.downcast_ref::<CrossJoinExec>())
+            .is_some_and(|join| !broadcast::fits(join.left(), self.broadcast_bytes));
+        // A lone task at the top of a plan is the coordinator's own, and is never encoded.
+        (picks_rows || is_too_large || is_lost_in_encoding(plan))
             .then(|| Ok(DesiredTaskCountEventResponse::maximum(1)))
     }
 }

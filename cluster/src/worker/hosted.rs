@@ -1,26 +1,25 @@
 //! What the fragments of one attempt share on a worker.
 
 use std::collections::HashMap;
-use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Weak};
 
 use arrow::datatypes::SchemaRef;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use datafusion::execution::TaskContext;
-use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion_distributed::{DistributedExt, DistributedTaskContext};
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use trawl_engine::Engine;
-use trawl_engine::distributed::{Host, from_datafusion, from_panic};
+use trawl_engine::distributed::{Host, from_datafusion};
 use trawl_resources::{Error, ErrorKind, Resource, Result};
 use url::Url;
 
 use crate::exchange::{Batches, Exchanges, Here};
-use crate::plan::{self, Plan};
+use crate::plan::{self, Plan, RelayExec};
 use crate::protocol::{Dispatched, Fetch, Fragment, Report, TaskId};
 use crate::{Peers, codec, metrics};
 
@@ -152,14 +151,9 @@ impl Fragments {
                     "a worker was asked for rows of a fragment that it does not have",
                 )
             })?;
-        let batches = plan
-            .execute(fetch.partition, task)
-            .map_err(from_datafusion)?;
-        let batches = AssertUnwindSafe(batches.map_err(from_datafusion)).catch_unwind();
-        Ok((
-            plan.schema(),
-            batches.map(|batch| batch.map_err(from_panic)?).boxed(),
-        ))
+        let batches = RelayExec::new(plan).execute(fetch.partition, task);
+        let batches = batches.map_err(from_datafusion)?;
+        Ok((batches.schema(), batches.map_err(from_datafusion).boxed()))
     }
 }
 

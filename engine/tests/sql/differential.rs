@@ -38,7 +38,7 @@ const WORDS: [&str; 8] = [
 ];
 
 /// Fails on some files, and must then fail with shortcuts too.
-const OVERFLOWING: &str = "min(big * small)";
+pub const OVERFLOWING: &str = "min(big * small)";
 
 /// Values of one column: now and then NULL, all NULL, or constant, in runs or not.
 fn values<T: Clone>(
@@ -54,7 +54,7 @@ fn values<T: Clone>(
     (0..rows).map(|row| runs[row / run].clone()).collect()
 }
 
-fn table(random: &mut StdRng, first_id: i64) -> RecordBatch {
+pub fn table(random: &mut StdRng, first_id: i64) -> RecordBatch {
     let rows = *[0, 1, 300, 2500, 6000].choose(random).unwrap();
     let spread = *[4, 300, 1 << 20, 1 << 40].choose(random).unwrap();
     let extreme = |random: &mut StdRng| match random.random_range(0..200) {
@@ -155,7 +155,7 @@ fn table(random: &mut StdRng, first_id: i64) -> RecordBatch {
     RecordBatch::try_from_iter(columns).unwrap()
 }
 
-fn properties(random: &mut StdRng) -> WriterProperties {
+pub fn properties(random: &mut StdRng) -> WriterProperties {
     let page_rows = *[50, 400, 20_000].choose(random).unwrap();
     WriterProperties::builder()
         .set_writer_version(
@@ -193,7 +193,7 @@ fn properties(random: &mut StdRng) -> WriterProperties {
         .build()
 }
 
-fn condition(random: &mut StdRng, depth: usize) -> String {
+pub fn condition(random: &mut StdRng, depth: usize) -> String {
     let op = ["=", "<>", "<", "<=", ">", ">="].choose(random).unwrap();
     let (n, word) = (random.random_range(-5..45), WORDS.choose(random).unwrap());
     let float = [
@@ -263,7 +263,7 @@ fn condition(random: &mut StdRng, depth: usize) -> String {
     }
 }
 
-fn query(random: &mut StdRng, files: &str) -> String {
+pub fn query(random: &mut StdRng, files: &str) -> String {
     let conditions: Vec<_> = (0..random.random_range(0..4))
         .map(|_| condition(random, 1))
         .collect();

@@ -9,48 +9,67 @@ use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use futures::TryStreamExt;
+use futures::future::join_all;
 use parquet::arrow::ArrowWriter;
 use parquet::file::properties::WriterProperties;
 use tempfile::TempDir;
-use trawl_cluster::{Coordinator, Peers};
+use tokio::runtime::Handle;
+use trawl_cluster::{Coordinator, Peers, Worker};
 use trawl_engine::distributed::Executor;
 use trawl_engine::{Config, Engine, Error, Live, Result, Rows, Session, statements};
-use trawl_server::Token;
+use trawl_server::{Server, Token};
 
 /// Only bounds how long a leak takes to be reported.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// With `TRAWL_TEST_WORKERS`, the URLs of running workers, every scan of every test goes to them.
-pub static CLUSTER: LazyLock<Option<Arc<dyn Executor>>> = LazyLock::new(|| {
-    let workers = std::env::var("TRAWL_TEST_WORKERS").ok()?;
+/// With this variable, the URLs of running workers, every scan of every test goes to them.
+const WORKERS: &str = "TRAWL_TEST_WORKERS";
+const MIN_SCAN_BYTES: &str = "cluster.min-scan-bytes";
+
+/// Of those workers, or else of three in this process. It outlives each test's runtime.
+static CLUSTER: LazyLock<Arc<dyn Executor>> = LazyLock::new(|| {
     let (sender, receiver) = std::sync::mpsc::channel();
     let coordinate = async move {
-        let token = Token::new(&std::env::var("TRAWL_CLUSTER_TOKEN").unwrap()).unwrap();
-        let workers: Vec<_> = workers.split(',').map(str::to_owned).collect();
-        let coordinator =
-            Coordinator::start(Peers::new(token, None).unwrap(), &workers, &["/".into()])
-                .await
-                .unwrap();
-        assert!(
-            coordinator
-                .nodes(None)
-                .await
-                .iter()
-                .all(|node| node.fault.is_none())
-        );
-        sender
-            .send(Arc::new(coordinator) as Arc<dyn Executor>)
-            .unwrap();
+        let token = std::env::var("TRAWL_CLUSTER_TOKEN").unwrap_or("for-tests".into());
+        let peers = Peers::new(Token::new(&token).unwrap(), None).unwrap();
+        let workers = match std::env::var(WORKERS) {
+            Ok(urls) => urls.split(',').map(str::to_owned).collect(),
+            Err(_) => join_all([&peers; 3].map(start_worker)).await,
+        };
+        let coordinator = Coordinator::start(peers, &workers, &["/".into()]).await;
+        let coordinator: Arc<dyn Executor> = Arc::new(coordinator.unwrap());
+        for node in coordinator.nodes(None).await {
+            assert_eq!(node.fault, None, "{}", node.url);
+        }
+        sender.send(coordinator).unwrap();
         std::future::pending::<()>().await
     };
     std::thread::spawn(|| tokio::runtime::Runtime::new().unwrap().block_on(coordinate));
-    Some(receiver.recv().unwrap())
+    receiver.recv().unwrap()
 });
+
+async fn start_worker(peers: &Peers) -> String {
+    let server = Server::bind_worker("127.0.0.1:0", None).await.unwrap();
+    let (url, engine) = (server.url(), Engine::new(Config::default()).unwrap());
+    let worker = Worker::start(engine, peers.clone(), Handle::current());
+    tokio::spawn(async move { worker.serve(server).await });
+    url
+}
 
 pub struct Lake {
     pub engine: Engine,
     pub session: Session,
     dir: TempDir,
+}
+
+/// From [`Lake::alone`].
+#[must_use]
+pub struct Alone<'a>(&'a Lake);
+
+impl Drop for Alone<'_> {
+    fn drop(&mut self) {
+        self.0.session.set(MIN_SCAN_BYTES, "0").unwrap();
+    }
 }
 
 impl Lake {
@@ -59,22 +78,41 @@ impl Lake {
     }
 
     pub fn with_config(config: Config) -> Self {
-        let dir = TempDir::new().unwrap();
+        let executor = std::env::var_os(WORKERS).map(|_| CLUSTER.clone());
+        Self::of(Config { executor, ..config })
+    }
+
+    /// One that has workers in every run of the tests.
+    pub fn with_workers() -> Self {
+        Self::of(Config {
+            executor: Some(CLUSTER.clone()),
+            ..Config::default()
+        })
+    }
+
+    fn of(config: Config) -> Self {
+        let (dir, has_workers) = (TempDir::new().unwrap(), config.executor.is_some());
         let engine = Engine::new(Config {
             home: Some(dir.path().join("_home")),
-            executor: CLUSTER.clone(),
             ..config
         })
         .unwrap();
         let session = engine.local_session();
-        if CLUSTER.is_some() {
-            session.set("cluster.min-scan-bytes", "0").unwrap();
+        if has_workers {
+            session.set(MIN_SCAN_BYTES, "0").unwrap();
         }
         Self {
             session,
             engine,
             dir,
         }
+    }
+
+    /// Keeps queries from any workers while it is held: for assertions about one process's own
+    /// requests, figures or memory.
+    pub fn alone(&self) -> Alone<'_> {
+        self.session.set(MIN_SCAN_BYTES, "1000 GB").unwrap();
+        Alone(self)
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {

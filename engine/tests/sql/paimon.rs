@@ -193,6 +193,7 @@ async fn pruning_changes_no_answer() {
 #[tokio::test]
 async fn files_are_skipped_by_partition_statistics_and_bucket() {
     let lake = Lake::new();
+    let _alone = lake.alone();
     for (name, condition, skipped) in [
         ("parts", "place = 'a b'", 3),
         ("parts", "n = 11", 4),

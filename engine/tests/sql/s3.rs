@@ -74,6 +74,7 @@ const LARGE: &str =
 #[tokio::test]
 async fn a_file_under_a_megabyte_costs_one_get_even_with_no_cache() {
     let bucket = Bucket::new();
+    let _alone = bucket.lake.alone();
     bucket
         .put_sql("t/a.parquet", "select id, id % 7 m from range(50000) r(id)")
         .await;
@@ -98,6 +99,7 @@ async fn a_file_under_a_megabyte_costs_one_get_even_with_no_cache() {
 #[tokio::test]
 async fn pruned_partitions_cost_no_request() {
     let bucket = Bucket::new();
+    let _alone = bucket.lake.alone();
     for hour in ["05", "06", "12"] {
         bucket
             .put_sql(
@@ -213,6 +215,7 @@ async fn other_columns_are_fetched_only_for_the_pages_that_pass() {
 #[tokio::test]
 async fn pages_fetched_with_the_filters_are_not_followed_by_their_whole_chunk() {
     let bucket = Bucket::new();
+    let _alone = bucket.lake.alone();
     bucket
         .put_sql(
             "t/a.parquet",
@@ -237,6 +240,7 @@ async fn pages_fetched_with_the_filters_are_not_followed_by_their_whole_chunk() 
 #[tokio::test]
 async fn a_limit_fetches_one_row_group_of_one_file() {
     let bucket = Bucket::new();
+    let _alone = bucket.lake.alone();
     for name in ["a", "b", "c"] {
         bucket.put_sql(&format!("t/{name}.parquet"), LARGE).await;
     }

@@ -28,6 +28,7 @@ async fn numbers(properties: WriterPropertiesBuilder) -> Lake {
 async fn figure(lake: &Lake, sql: &str, rows: &[&str], name: &str) -> f64 {
     let sql = sql.replace(" T ", " '{dir}/t.parquet' ");
     lake.expect(&sql, rows).await;
+    let _alone = lake.alone();
     lake.figure(&sql, name).await
 }
 
@@ -161,8 +162,10 @@ async fn rows_keep_their_order_though_row_groups_decode_in_parallel() {
         .await;
     lake.write_with("t.parquet", &batch, paged().build());
     let from = "read_files('{dir}/t.parquet', 'file-reader-async-threshold' => '1 MB')";
+    let alone = lake.alone();
     assert_eq!(lake.figure(&format!("from {from}"), "splits").await, 30.0);
     assert_eq!(lake.figure("from '{dir}/t.parquet'", "splits").await, 1.0);
+    drop(alone);
 
     let thirds: Vec<_> = (0..30000).step_by(3).map(|id| id.to_string()).collect();
     assert_eq!(
@@ -276,6 +279,7 @@ async fn a_row_group_larger_than_memory_is_read_from_disk_a_page_at_a_time() {
         )
         .await;
 
+    let _alone = small.alone();
     let mut rows = small
         .start("select h from read_files('{dir}/t.parquet', 'read.batch-size' => 100)")
         .await

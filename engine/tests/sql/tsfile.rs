@@ -312,6 +312,7 @@ async fn a_folder_of_small_files_on_s3_costs_a_listing_and_a_read_of_each() {
         "select sum(n) from {} where unit is null",
         bucket.files("t/", "").replace("read_files", "read_tsfile")
     );
+    let _alone = bucket.lake.alone();
     bucket.lake.expect(&sql, &["506"]).await;
     let requests = bucket.s3.take_requests();
     let listings = requests.iter().filter(|it| it.is_listing).count();

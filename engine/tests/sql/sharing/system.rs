@@ -42,7 +42,10 @@ async fn the_history_is_bounded_and_the_metrics_count_on() {
     let sql = "select state, attempt, progress, rows, memory_bytes from system.queries where sql like 'from %/data_'";
     admin.expect(sql, &["finished|0|1.0|1|0"]).await;
     admin
-        .expect("select count(*) from system.threads", &["1"])
+        .expect(
+            "select count(*) from system.threads where node = 'local'",
+            &["1"],
+        )
         .await;
     let finished = || {
         let mut metrics = lake.engine.metrics().into_iter();

@@ -1,19 +1,21 @@
 //! A fragment's plan as bytes. Its scans travel beside it, since a worker must open their files
 //! before it can make a plan of them, and decoding cannot wait.
 
+mod known;
+
 use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, ScalarValue, internal_datafusion_err, not_impl_err};
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion_distributed::DistributedCodec;
+use datafusion_distributed::{DistributedCodec, DistributedLeafExec, NetworkBoundaryExt};
 use datafusion_proto::bytes::{
     physical_plan_from_bytes_with_proto_converter, physical_plan_to_bytes_with_proto_converter,
 };
@@ -26,16 +28,25 @@ use datafusion_proto::protobuf::{PhysicalExprNode, PhysicalPlanNode};
 use parking_lot::Mutex;
 use prost::Message;
 use trawl_engine::distributed::{decode_function, encode_function, external};
-use trawl_scanner::{Parcel, Received, ScanExec};
+use trawl_scanner::{OpaqueExec, Parcel, Received, ScanExec};
 
-use crate::plan::{InOrderExec, PartExec};
-
-type Plan = Arc<dyn ExecutionPlan>;
+use self::known::Known;
+use crate::plan::{InOrderExec, PartExec, Plan, is_lost_in_encoding};
 
 /// The first byte of an operator that DataFusion does not know.
 const OF_LIBRARY: u8 = 0;
 const SCAN: u8 = 1;
 const IN_ORDER: u8 = 2;
+const EXCHANGE: u8 = 3;
+const OPAQUE: u8 = 4;
+
+#[derive(Message)]
+struct ExchangeNode {
+    #[prost(bytes, tag = 1)]
+    of_library: Vec<u8>,
+    #[prost(message, required, tag = 2)]
+    known: Known,
+}
 
 #[derive(Message)]
 struct ScanNode {
@@ -67,9 +78,13 @@ impl Encoder {
         }))
     }
 
-    /// Fails if `plan` has an operator or a function that cannot travel.
-    pub fn check(&self, plan: &Plan) -> Result<()> {
-        self.run(plan, true).map(drop)
+    /// Fails if a stage below the top of `staged` has an operator or a function that cannot travel.
+    pub fn check(&self, staged: &Plan) -> Result<()> {
+        let check = |node: &Plan| match node.is_network_boundary() {
+            true => self.run(node, true).map(|_| TreeNodeRecursion::Jump),
+            false => Ok(TreeNodeRecursion::Continue),
+        };
+        staged.apply(check).map(drop)
     }
 
     /// The scalar subqueries that `plan` names must have run.
@@ -121,8 +136,26 @@ impl PhysicalExtensionCodec for Codec {
         ) {
             (Some(part), _) => (&part.scan, Some(&part.splits)),
             (_, Some(scan)) => (scan, None),
+            _ if node.is::<OpaqueExec>() => {
+                bytes.push(OPAQUE);
+                return Ok(());
+            }
             _ if node.is::<InOrderExec>() => {
                 bytes.push(IN_ORDER);
+                return Ok(());
+            }
+            _ if let Some(leaf) = node.downcast_ref::<DistributedLeafExec>()
+                && self.is_trial =>
+            {
+                return self.try_encode(leaf.original().clone(), bytes, converter);
+            }
+            _ if node.is_network_boundary() => {
+                let (known, mut of_library) = (Known::of(&node, self)?, Vec::new());
+                if !self.is_trial {
+                    DistributedCodec.try_encode(node, &mut of_library, converter)?;
+                }
+                bytes.push(EXCHANGE);
+                bytes.extend(ExchangeNode { of_library, known }.encode_to_vec());
                 return Ok(());
             }
             _ => {
@@ -163,6 +196,13 @@ impl PhysicalExtensionCodec for Codec {
             ([OF_LIBRARY, rest @ ..], _) => {
                 DistributedCodec.try_decode(rest, inputs, task, converter)
             }
+            ([EXCHANGE, rest @ ..], _) => {
+                let node = ExchangeNode::decode(rest).map_err(|_| malformed())?;
+                let exchange =
+                    DistributedCodec.try_decode(&node.of_library, inputs, task, converter)?;
+                node.known.restore(exchange, task, self)
+            }
+            ([OPAQUE], [input]) => Ok(Arc::new(OpaqueExec::new(input.clone()))),
             ([IN_ORDER], [input]) => Ok(Arc::new(InOrderExec::new(input.clone()))),
             ([SCAN, rest @ ..], []) => {
                 let node = ScanNode::decode(rest).map_err(|_| malformed())?;
@@ -207,7 +247,7 @@ impl PhysicalExtensionCodec for Codec {
     }
 }
 
-/// DataFusion's own, but that a scalar subquery travels as its value.
+/// DataFusion's own, but that a scalar subquery travels as its value, and nothing is dropped.
 impl PhysicalProtoConverterExtension for Codec {
     fn proto_to_execution_plan(
         &self,
@@ -222,6 +262,9 @@ impl PhysicalProtoConverterExtension for Codec {
         plan: &Plan,
         codec: &dyn PhysicalExtensionCodec,
     ) -> Result<PhysicalPlanNode> {
+        if is_lost_in_encoding(plan) {
+            return not_impl_err!("sending this form of window function to a worker");
+        }
         PhysicalPlanNode::try_from_physical_plan_with_converter(plan.clone(), codec, self)
     }
 
