@@ -1,11 +1,13 @@
 //! The flags, each declared once with its variable and its help.
 
 use std::ffi::OsString;
+use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::error::{ContextKind, ContextValue};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 use trawl_engine::{ByteSize, Config, Session};
 use trawl_options::{HIDDEN, redact_url};
 use trawl_server::Tls;
@@ -13,10 +15,33 @@ use trawl_server::Tls;
 use crate::failure::{Failure, Result};
 use trawl_output::TextFormat;
 
+const EXAMPLES: &str = r#"Examples:
+  trawl                                    # the shell
+  trawl "select count(*) from 'logs/**/*.parquet'"
+  trawl "describe 's3://bucket/events/'"
+  trawl --param min=100 "select * from 'trips.parquet' where fare > \$min"
+  trawl -f report.sql --output report.parquet
+  echo "from 'trips.parquet' limit 3" | trawl --format jsonl
+  TRAWL_TOKEN=… trawl --connect grpc://127.0.0.1:32010 "show catalogs""#;
+
+const SERVE_EXAMPLES: &str = "Examples:
+  trawl serve --allow /data --allow s3://bucket/events/
+  trawl serve --listen 0.0.0.0:32010 --tls-cert cert.pem --tls-key key.pem
+  TRAWL_CLUSTER_TOKEN=… trawl serve --worker grpc://127.0.0.1:32020";
+
+const WORKER_EXAMPLES: &str = "Examples:
+  TRAWL_CLUSTER_TOKEN=… trawl worker --memory-limit 8GB
+  TRAWL_CLUSTER_TOKEN=… trawl worker --listen 0.0.0.0:32020 --tls-cert cert.pem --tls-key key.pem";
+
+const COMPLETIONS_EXAMPLES: &str = "Examples:
+  source <(trawl completions bash)         # in ~/.bashrc
+  source <(trawl completions zsh)          # in ~/.zshrc, after compinit
+  trawl completions fish > ~/.config/fish/completions/trawl.fish";
+
 /// SQL over files and lake tables where they lie
 #[derive(Parser)]
 #[command(name = "trawl", version, disable_help_subcommand = true)]
-#[command(after_help = "Example:\n  trawl \"select count(*) from 'logs/**/*.parquet'\"")]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(subcommand)]
     pub command: Option<Command>,
@@ -29,18 +54,26 @@ pub struct Args {
 #[derive(Subcommand)]
 pub enum Command {
     /// Answer Arrow Flight SQL clients that have $TRAWL_TOKEN, or a user and password
+    #[command(after_help = SERVE_EXAMPLES)]
     Serve(ServeArgs),
     /// Run parts of queries for servers that have $TRAWL_CLUSTER_TOKEN
+    #[command(after_help = WORKER_EXAMPLES)]
     Worker(WorkerArgs),
+    /// Print the script with which a shell completes trawl's flags
+    #[command(after_help = COMPLETIONS_EXAMPLES)]
+    Completions { shell: Shell },
 }
 
 #[derive(clap::Args)]
 pub struct ScriptArgs {
-    /// Statements separated by `;` [default: standard input]
+    /// Statements separated by `;` [default: standard input, or the shell if that is a terminal]
     pub sql: Option<String>,
     /// Read the statements from a file
     #[arg(short, long, conflicts_with = "sql")]
     pub file: Option<PathBuf>,
+    /// Bind $NAME as a value; may be repeated [env: TRAWL_PARAM]
+    #[arg(long, value_name = "NAME=VALUE")]
+    pub param: Vec<String>,
     /// How to print results [default: table on a terminal, else csv]
     #[arg(long, env = "TRAWL_FORMAT")]
     pub format: Option<TextFormat>,
@@ -58,6 +91,12 @@ pub struct ScriptArgs {
     /// Trust the certificates in this PEM file [default: the system's]
     #[arg(long, env = "TRAWL_TLS_CA", value_name = "FILE")]
     pub tls_ca: Option<PathBuf>,
+}
+
+impl ScriptArgs {
+    pub fn wants_shell(&self) -> bool {
+        self.sql.is_none() && self.file.is_none() && io::stdin().is_terminal()
+    }
 }
 
 #[derive(clap::Args)]
@@ -89,6 +128,9 @@ pub struct ServeArgs {
         value_delimiter = '\n'
     )]
     pub shared_path: Vec<PathBuf>,
+    /// Also answer PostgreSQL clients here, such as 127.0.0.1:5432
+    #[arg(long, env = "TRAWL_PG_LISTEN", value_name = "ADDR")]
+    pub pg_listen: Option<String>,
     /// Serve /healthz and /metrics here, over plain HTTP
     #[arg(long, env = "TRAWL_HTTP_LISTEN", value_name = "ADDR")]
     pub http_listen: Option<String>,
@@ -191,6 +233,13 @@ impl Args {
             error.exit()
         })
     }
+}
+
+pub fn print_completions(shell: Shell) -> Result<()> {
+    // Straight into a pipe, the generator would panic when its reader left.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Args::command(), "trawl", &mut script);
+    Ok(io::stdout().write_all(&script)?)
 }
 
 /// What an error may quote of an argument: one in the wrong place may be SQL that holds a secret.

@@ -13,6 +13,8 @@ pub type Result<T, E = Failure> = std::result::Result<T, E>;
 pub enum Failure {
     Usage(String),
     Failed(String),
+    /// Kept whole, since it may know its place in the SQL.
+    Statement(trawl_engine::Error),
     /// Whoever read the output has had enough, as `head` does.
     ReaderLeft,
     Interrupted,
@@ -29,17 +31,28 @@ impl Failure {
     }
 
     /// Tells the user, if there is anything to tell.
-    pub fn report(self) -> ExitCode {
-        if let Self::Usage(message) | Self::Failed(message) = &self {
-            tell("error", message);
+    pub fn tell(&self) {
+        match self {
+            Self::Usage(message) | Self::Failed(message) => tell("error", message),
+            Self::Statement(error) => tell("error", &error.to_string()),
+            Self::ReaderLeft | Self::Interrupted | Self::Terminated => {}
         }
-        ExitCode::from(match self {
+    }
+
+    /// Tells the user, and gives the exit status.
+    pub fn report(self) -> ExitCode {
+        self.tell();
+        self.status().into()
+    }
+
+    pub fn status(&self) -> u8 {
+        match self {
             Self::ReaderLeft => 0,
-            Self::Failed(_) => 1,
+            Self::Failed(_) | Self::Statement(_) => 1,
             Self::Usage(_) => 2,
             Self::Interrupted => 130,
             Self::Terminated => 143,
-        })
+        }
     }
 }
 
@@ -52,7 +65,7 @@ pub fn tell(label: &str, message: &str) {
 
 impl From<trawl_engine::Error> for Failure {
     fn from(error: trawl_engine::Error) -> Self {
-        Self::failed(error)
+        Self::Statement(error)
     }
 }
 

@@ -4,33 +4,48 @@ use std::error::Error;
 use std::path::Path;
 use std::time::Duration;
 
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::{Float64Type, Int64Type};
+use arrow::error::ArrowError;
 use arrow_flight::error::FlightError;
 use arrow_flight::flight_service_client::FlightServiceClient;
 use arrow_flight::sql::client::FlightSqlServiceClient;
-use arrow_flight::{Action, HandshakeRequest};
+use arrow_flight::sql::{Any, TicketStatementQuery};
+use arrow_flight::{Action, FlightInfo, HandshakeRequest, Ticket};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use futures::{StreamExt, TryStreamExt, stream};
+use prost::Message;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 use tonic::{Request, Status};
-use trawl_engine::statements;
+use trawl_engine::{Place, Progress, QueryId, ScalarValue};
 use trawl_resources::{Budget, Share};
 use url::Url;
 
 use crate::args::EngineArgs;
-use crate::failure::{Failure, Result, tell};
-use crate::rows::Rows;
+use crate::failure::{Failure, Result};
 
 const DEFAULT_PORT: u16 = 32010;
 /// For connecting, and for an answer to a ping.
 const PATIENCE: Duration = Duration::from_secs(20);
 /// Only for writing results, unless `--memory-limit` is given.
 const MEMORY_BYTES: u64 = 1 << 30;
+/// Of an error: `line,column,length`.
+const PLACE_HEADER: &str = "trawl-place";
+/// In a ticket, before the query's id.
+const KEY_BYTES: usize = 16;
 
 /// One session on a server.
+#[derive(Clone)]
 pub struct Remote {
     client: FlightSqlServiceClient<Channel>,
     memory: Share,
+}
+
+pub struct Answer {
+    pub rows: trawl_output::Rows,
+    pub id: Option<QueryId>,
+    pub warnings: Vec<String>,
 }
 
 impl Remote {
@@ -57,37 +72,85 @@ impl Remote {
                 .map(|part| format!("\"{}\"", part.replace('"', "\"\"")))
                 .collect();
             let sql = format!("set {} = '{}'", key.join("."), value.replace('\'', "''"));
-            if let Err(Failure::Failed(message)) = remote.execute(&sql).await {
-                return Err(Failure::usage(format!("--set: {message}")));
+            if let Err(error) = remote.execute(&sql, Vec::new()).await {
+                return Err(Failure::usage(error.context("--set")));
             }
         }
         Ok(remote)
     }
 
-    pub async fn execute(&self, sql: &str) -> Result<Rows> {
+    pub async fn execute(
+        &self,
+        sql: &str,
+        values: Vec<ScalarValue>,
+    ) -> trawl_engine::Result<Answer> {
         let mut client = self.client.clone();
-        let mut info = client
-            .execute(sql.to_owned(), None)
-            .await
-            .map_err(failure)?;
-        for warning in String::from_utf8_lossy(&info.app_metadata).lines() {
-            tell("warning", warning);
-        }
+        let info = match values.is_empty() {
+            true => client.execute(sql.to_owned(), None).await,
+            false => self.execute_prepared(sql, values).await,
+        };
+        let mut info = info.map_err(failure)?;
+        let warnings = String::from_utf8_lossy(&info.app_metadata);
+        let warnings = warnings.lines().map(str::to_owned).collect();
         let ticket = match std::mem::take(&mut info.endpoint).as_mut_slice() {
             [only] => only.ticket.take().unwrap_or_default(),
             _ => {
-                return Err(Failure::failed(
+                return Err(trawl_engine::Error::invalid(
                     "the server did not give one ticket, as Trawl does",
                 ));
             }
         };
-        let schema = info.try_decode_schema().map_err(Failure::failed)?.into();
+        let schema = (info.try_decode_schema()).map_err(|error| failure(error.into()))?;
+        let id = query_of(&ticket);
         let batches = client.do_get(ticket).await.map_err(failure)?;
-        Ok(Rows::Remote(trawl_output::Rows {
-            schema,
+        let rows = trawl_output::Rows {
+            schema: schema.into(),
             batches: batches.map_err(failure).fuse().boxed(),
             memory: self.memory.clone(),
-        }))
+        };
+        Ok(Answer { rows, id, warnings })
+    }
+
+    async fn execute_prepared(
+        &self,
+        sql: &str,
+        values: Vec<ScalarValue>,
+    ) -> Result<FlightInfo, FlightError> {
+        let column = |(at, value): (usize, &ScalarValue)| {
+            Ok::<_, ArrowError>((format!("${}", at + 1), value.to_array()?))
+        };
+        let columns: Result<Vec<_>, _> = values.iter().enumerate().map(column).collect();
+        let row = RecordBatch::try_from_iter(columns?)?;
+        let mut prepared = self.client.clone().prepare(sql.to_owned(), None).await?;
+        prepared.set_parameters(row)?;
+        let (info, closed) = (prepared.execute().await, prepared.close().await);
+        info.and_then(|info| closed.map(|()| info))
+    }
+
+    /// What `system.queries` tells of a query, which is nothing of its files.
+    pub async fn progress(&self, id: QueryId) -> Option<Progress> {
+        let sql = format!(
+            "SELECT progress, \"rows\", bytes_fetched, requests FROM system.queries WHERE id = '{id}'"
+        );
+        let answer = self.execute(&sql, Vec::new()).await.ok()?;
+        let batches: Vec<_> = answer.rows.batches.try_collect().await.ok()?;
+        let columns = batches.first()?.columns();
+        let count = |at: usize| {
+            let count = columns
+                .get(at)?
+                .as_primitive_opt::<Int64Type>()?
+                .iter()
+                .next()??;
+            u64::try_from(count).ok()
+        };
+        Some(Progress {
+            is_planned: true,
+            fraction: (columns.first()?.as_primitive_opt::<Float64Type>()?.iter()).next()?,
+            rows: count(1)?,
+            bytes_fetched: count(2)?,
+            requests: count(3)?,
+            ..Progress::default()
+        })
     }
 
     pub async fn close(mut self) {
@@ -157,6 +220,12 @@ async fn log_in(flight: &mut FlightServiceClient<Channel>, credentials: &str) ->
         .ok_or_else(|| Failure::failed("the server gave no token"))
 }
 
+fn query_of(ticket: &Ticket) -> Option<QueryId> {
+    let ticket: TicketStatementQuery = Any::decode(&*ticket.ticket).ok()?.unpack().ok()??;
+    let id = ticket.statement_handle.get(KEY_BYTES..)?;
+    str::from_utf8(id).ok()?.parse().ok()
+}
+
 fn failure(error: FlightError) -> trawl_engine::Error {
     match error {
         FlightError::Tonic(status) => refusal(*status),
@@ -171,26 +240,37 @@ fn refusal(status: Status) -> trawl_engine::Error {
             "the connection to the server failed: {}",
             root_cause(cause)
         )),
-        None => trawl_engine::Error::invalid(status.message()),
+        None => trawl_engine::Error::invalid(status.message()).with_place(place(&status)),
     }
+}
+
+fn place(status: &Status) -> Option<Place> {
+    let header = status.metadata().get(PLACE_HEADER)?.to_str().ok()?;
+    let mut numbers = header.split(',').map(|number| number.parse().ok());
+    Some(Place {
+        line: numbers.next()??,
+        column: numbers.next()??,
+        length: numbers.next()??,
+    })
 }
 
 fn root_cause(error: &dyn Error) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
-/// The text of each item that [`statements`] gives. The engine's parser decides whether a `;` is
-/// in a string or a comment: if it is not, what follows it makes one more item.
-pub fn texts(sql: &str) -> Vec<&str> {
-    let (mut texts, mut start) = (Vec::new(), 0);
-    for (end, _) in sql.match_indices(';') {
-        let text = &sql[start..end];
-        let count = statements(text).count();
-        if statements(&format!("{text};)")).count() > count {
-            texts.extend((count > 0).then_some(text));
-            start = end + 1;
-        }
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_servers_error_keeps_its_place() {
+        let place = |header: &str| {
+            let mut status = Status::invalid_argument("no");
+            (status.metadata_mut()).insert(PLACE_HEADER, header.parse().unwrap());
+            (refusal(status).place()).map(|place| (place.line, place.column, place.length))
+        };
+        assert_eq!(place("2,8,3"), Some((2, 8, 3)));
+        assert_eq!(place("2,8"), None);
+        assert_eq!(place("2,-8,3"), None);
     }
-    texts.push(&sql[start..]);
-    texts
 }

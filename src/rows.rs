@@ -4,16 +4,25 @@ use std::path::Path;
 
 use futures::StreamExt;
 
+use crate::remote::Answer;
+
 /// Dropping it ends the query.
 pub enum Rows {
     Local(trawl_engine::Rows),
-    Remote(trawl_output::Rows),
+    Remote(Answer),
 }
 
 impl Rows {
     /// Whether the statement is known to read `path`. A server does not tell.
     pub fn reads(&self, path: &Path) -> bool {
         matches!(self, Self::Local(rows) if rows.reads(path))
+    }
+
+    pub fn warnings(&self) -> &[String] {
+        match self {
+            Self::Local(rows) => rows.warnings(),
+            Self::Remote(answer) => &answer.warnings,
+        }
     }
 }
 
@@ -25,7 +34,7 @@ impl From<Rows> for trawl_output::Rows {
                 memory: rows.memory().clone(),
                 batches: rows.boxed(),
             },
-            Rows::Remote(rows) => rows,
+            Rows::Remote(answer) => answer.rows,
         }
     }
 }

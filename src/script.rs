@@ -1,42 +1,45 @@
-//! Runs the statements of an argument, a file or standard input, in order.
+//! Runs the statements of an argument, a file, standard input or a line of the shell, in order.
 
 use std::fs::File;
-use std::io::{self, IsTerminal};
+use std::io;
 use std::os::fd::AsFd;
+use std::path::Path;
+use std::sync::Arc;
 
-use clap::CommandFactory;
-use trawl_engine::{Engine, Session, Statement};
+use futures::{StreamExt, future, stream};
+use tokio_util::sync::CancellationToken;
+use trawl_engine::{Error, ErrorKind, Statement};
+use trawl_output::{Format, Replacement, Target};
 
-use crate::args::{Args, EngineArgs, ScriptArgs, shown};
+use crate::args::{EngineArgs, ScriptArgs, shown};
+use crate::excerpt::{excerpt, following};
 use crate::failure::{Failure, Result, tell};
-use crate::remote::{self, Remote};
-use crate::rows::Rows;
+use crate::parameters::Parameters;
+use crate::present::{Style, present};
+use crate::progress::Watch;
+use crate::runner::{Gauge, Runner};
 use crate::supervisor::Supervisor;
-use trawl_output::{Format, Replacement, Target, TextFormat};
+use crate::terminal;
 
-enum Runner<'a> {
-    Local(Session),
-    /// With the text of each statement.
-    Remote(Box<Remote>, Vec<&'a str>),
-}
-
-impl Runner<'_> {
-    async fn execute(&self, index: usize, statement: &Statement) -> Result<Rows> {
-        match self {
-            Self::Local(session) => {
-                let rows = session.execute(statement).await?;
-                rows.warnings()
-                    .iter()
-                    .for_each(|warning| tell("warning", warning));
-                Ok(Rows::Local(rows))
-            }
-            Self::Remote(remote, texts) => remote.execute(texts[index]).await,
-        }
-    }
+/// How statements are run and shown.
+#[derive(Clone)]
+pub struct Script {
+    pub runner: Runner,
+    pub parameters: Arc<Parameters>,
+    pub style: Style,
+    /// Ends the statement that is running, but lets its writer finish the line that it is on.
+    pub interrupt: CancellationToken,
 }
 
 pub fn run(args: ScriptArgs, engine_args: EngineArgs) -> Result<()> {
-    let sql = read_sql(&args)?;
+    let parameters = Parameters::new(&args.param)?.into();
+    let sql = match (&args.sql, &args.file) {
+        (Some(sql), _) => without_mark(sql),
+        (_, Some(file)) if file.as_os_str() != "-" => read(file)?,
+        _ => without_mark(
+            &io::read_to_string(io::stdin()).map_err(|error| unread("standard input", error))?,
+        ),
+    };
     let supervisor = Supervisor::new()?;
     if (args.output.as_ref()).is_some_and(|path| path.to_string_lossy().contains("://")) {
         return Err(Failure::usage(
@@ -50,101 +53,141 @@ pub fn run(args: ScriptArgs, engine_args: EngineArgs) -> Result<()> {
         .transpose()?
         .unzip();
     supervisor.run(async move {
-        let runner = match &args.connect {
-            Some(url) => Runner::Remote(
-                Remote::connect(url, args.tls_ca.as_deref(), &engine_args)
-                    .await?
-                    .into(),
-                remote::texts(&sql),
-            ),
-            None => {
-                let engine = Engine::new(engine_args.config()).map_err(Failure::usage)?;
-                Runner::Local(engine_args.configure(engine.local_session())?)
-            }
+        let script = Script {
+            runner: Runner::start(&args, &engine_args).await?,
+            parameters,
+            style: Style {
+                format: args.format,
+                ..Style::default()
+            },
+            interrupt: CancellationToken::new(),
         };
-        let outcome = execute(&runner, &sql, args.format, target).await;
-        if let Runner::Remote(remote, _) = runner {
-            remote.close().await;
-        }
+        let outcome = script.execute(&sql, target).await;
+        script.runner.close().await;
         outcome
     })?;
     Ok(replacement.flatten().map_or(Ok(()), Replacement::commit)?)
 }
 
-fn read_sql(args: &ScriptArgs) -> Result<String> {
-    let unread = |name: &str, error| Failure::usage(format!("cannot read {name}: {error}"));
-    let sql = match (&args.sql, &args.file) {
-        (Some(sql), _) => sql.clone(),
-        (_, Some(file)) if file.as_os_str() != "-" => std::fs::read_to_string(file)
-            .map_err(|error| unread(&shown(&file.to_string_lossy()), error))?,
-        (_, None) if io::stdin().is_terminal() => {
-            let help = Args::command().render_help();
-            return Err(Failure::usage(format!("no SQL is given\n\n{help}")));
-        }
-        _ => io::read_to_string(io::stdin()).map_err(|error| unread("standard input", error))?,
-    };
-    Ok(sql.trim_start_matches('\u{feff}').to_owned())
+pub fn read(file: &Path) -> Result<String> {
+    let sql = std::fs::read_to_string(file);
+    let sql = sql.map_err(|error| unread(&shown(&file.to_string_lossy()), error))?;
+    Ok(without_mark(&sql))
 }
 
-async fn execute(
-    runner: &Runner<'_>,
-    sql: &str,
-    format: Option<TextFormat>,
-    mut target: Option<Target>,
-) -> Result<()> {
-    let statements: Vec<_> = trawl_engine::statements(sql).collect();
-    let count = statements.len();
-    // Before anything runs, since a statement may change a catalog.
-    let ends_without_result =
-        (statements.last()).is_none_or(|last| last.as_ref().is_ok_and(|last| !last.returns_rows()));
-    if target.is_some() && ends_without_result {
-        return Err(Failure::usage(
-            "--output needs a last statement that gives a result",
-        ));
-    }
-    for (index, statement) in statements.into_iter().enumerate() {
-        let statement = statement?;
-        let rows = runner.execute(index, &statement).await?;
-        if !statement.returns_rows() {
-            continue;
+fn without_mark(sql: &str) -> String {
+    sql.trim_start_matches('\u{feff}').to_owned()
+}
+
+fn unread(name: &str, error: io::Error) -> Failure {
+    Failure::usage(format!("cannot read {name}: {error}"))
+}
+
+impl Script {
+    /// Stops at the first failure. The last result goes to `target`, if there is one.
+    pub async fn execute(&self, sql: &str, mut target: Option<Target>) -> Result<()> {
+        let statements: Vec<_> = trawl_engine::statements(sql).collect();
+        let count = statements.len();
+        // Before anything runs, since a statement may change a catalog.
+        let ends_without_result = (statements.last())
+            .is_none_or(|last| last.as_ref().is_ok_and(|last| !last.returns_rows()));
+        if target.is_some() && ends_without_result {
+            return Err(Failure::usage(
+                "--output needs a last statement that gives a result",
+            ));
         }
-        if let Some(target) = target.take_if(|_| index + 1 == count) {
-            save(rows, format, target).await?;
-        } else {
-            match print(rows, format).await {
+        let mut texts = match self.runner {
+            Runner::Local(..) => Vec::new(),
+            Runner::Remote(_) => trawl_engine::split(sql),
+        }
+        .into_iter();
+        for (index, statement) in statements.into_iter().enumerate() {
+            let statement = statement.map_err(|error| pointed(&error, sql, 0))?;
+            let text = texts.next().unwrap_or_default();
+            let own = target.take_if(|_| index + 1 == count);
+            match self.answer((&statement, &sql[text.clone()]), own).await {
                 Err(Failure::ReaderLeft) if target.is_some() => {
                     return Err(Failure::failed(
                         "standard output closed before --output was written",
                     ));
                 }
+                Err(Failure::Statement(error)) => return Err(pointed(&error, sql, text.start)),
                 outcome => outcome?,
             }
         }
+        Ok(())
     }
-    Ok(())
+
+    async fn answer(
+        &self,
+        (statement, text): (&Statement, &str),
+        target: Option<Target>,
+    ) -> Result<()> {
+        let (values, gauge) = (self.parameters.of(statement)?, Gauge::default());
+        let mut watch = Watch::begin(gauge.clone());
+        let execution = self.runner.execute((statement, text), values, &gauge);
+        let rows = (watch.during(self.interrupt.run_until_cancelled(execution))).await;
+        let rows = rows.ok_or_else(interrupted)??;
+        for warning in rows.warnings() {
+            tell("warning", warning);
+        }
+        let has_result = statement.returns_rows();
+        if has_result {
+            let (format, file) = match target {
+                Some(target) if rows.reads(target.path()) => {
+                    let path = target.path().display();
+                    return Err(Failure::failed(format!(
+                        "cannot write {path}: the statement reads it"
+                    )));
+                }
+                Some(target) => (Format::of_extension(target.path()), target.open().await?),
+                // Not `Stdout`, which would search each block for its last line and write it in two parts.
+                None => (None, File::from(io::stdout().as_fd().try_clone_to_owned()?)),
+            };
+            let rows = self.interruptible(rows.into());
+            let style = Style {
+                most_rows: (self.style.most_rows).filter(|_| !is_report(statement, &rows)),
+                ..self.style
+            };
+            present(rows, (format, style), file, &mut watch).await?;
+        }
+        let is_timed = match self.style.timer {
+            Some(is_on) => is_on && (has_result || watch.has_shown()),
+            None => watch.has_shown(),
+        };
+        if is_timed {
+            watch.tell_cost(has_result).await;
+        }
+        Ok(())
+    }
+
+    fn interruptible(&self, rows: trawl_output::Rows) -> trawl_output::Rows {
+        let interrupt = self.interrupt.clone();
+        let batches = rows.batches.take_until(interrupt.clone().cancelled_owned());
+        let ending = stream::once(future::lazy(move |_| interrupt.is_cancelled()))
+            .filter_map(|is_cut| future::ready(is_cut.then(|| Err(interrupted()))));
+        trawl_output::Rows {
+            batches: batches.chain(ending).boxed(),
+            ..rows
+        }
+    }
 }
 
-async fn print(rows: Rows, format: Option<TextFormat>) -> Result<()> {
-    // Not `Stdout`, which would search each block for its last line and write it in two parts.
-    let file = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    trawl_output::write(
-        rows.into(),
-        Format::Text(format.unwrap_or(TextFormat::suiting(&file))),
-        file,
-    )
-    .await?;
-    Ok(())
+/// A plan, or a list of tables or columns, is of no use without its middle.
+fn is_report(statement: &Statement, rows: &trawl_output::Rows) -> bool {
+    let names = rows.schema.fields().iter().map(|field| field.name());
+    statement.command_tag() != "SELECT" || names.take(2).eq(["column_name", "column_type"])
 }
 
-async fn save(rows: Rows, format: Option<TextFormat>, target: Target) -> Result<()> {
-    if rows.reads(target.path()) {
-        let path = target.path().display();
-        return Err(Failure::failed(format!(
-            "cannot write {path}: the statement reads it"
-        )));
+fn interrupted() -> Error {
+    Error::new(ErrorKind::Cancelled, "the query was cancelled")
+}
+
+/// The failure with its line of `sql`, if it has a place in what follows the first `start` bytes.
+fn pointed(error: &Error, sql: &str, start: usize) -> Failure {
+    let place = error.place().map(|place| following(&sql[..start], place));
+    match place.and_then(|place| excerpt(sql, place, terminal::width(io::stderr()))) {
+        Some(excerpt) => Failure::failed(format!("{error}\n{excerpt}")),
+        None => Failure::failed(error),
     }
-    let named = Format::of_extension(target.path());
-    let file = target.open().await?;
-    let format = named.unwrap_or(Format::Text(format.unwrap_or(TextFormat::suiting(&file))));
-    Ok(trawl_output::write(rows.into(), format, file).await?)
 }

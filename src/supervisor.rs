@@ -3,10 +3,11 @@
 use std::io;
 use std::time::Duration;
 
+use rustix::process::{self, getpid, kill_process};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
-
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 use trawl_resources::ThreadMonitor;
 
 use crate::failure::{Failure, Result};
@@ -15,6 +16,8 @@ use crate::failure::{Failure, Result};
 const STACK_BYTES: usize = 8 << 20;
 /// How long to wait for a thread that is busy or blocked on its output.
 const GRACE: Duration = Duration::from_secs(2);
+/// How often, within that time, a shell is told to end.
+const REMINDERS: u32 = 10;
 
 /// While one exists, Ctrl-C and SIGTERM return through the caller, so that its guards clean up.
 pub struct Supervisor {
@@ -24,6 +27,8 @@ pub struct Supervisor {
     watcher: Runtime,
     interrupt: Signal,
     terminate: Signal,
+    /// Whether a shell has had SIGTERM.
+    terminated: CancellationToken,
 }
 
 /// Threads of their own let the system preempt a heavy query in favour of a call or a short query.
@@ -56,6 +61,59 @@ impl Supervisor {
         }
     }
 
+    /// Runs a shell on this thread. SIGTERM reaches it as Ctrl-C, which is all that a prompt hears,
+    /// and it must then ask [`is_terminated`](Self::is_terminated).
+    pub fn interact(shell: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
+        let this = Self::new()?;
+        let (mut terminate, terminated) = {
+            let _inside = this.workers.enter();
+            let terminate = signal(SignalKind::terminate()).map_err(unstarted)?;
+            (terminate, this.terminated.clone())
+        };
+        this.workers.spawn(async move {
+            terminate.recv().await;
+            terminated.cancel();
+            for _ in 0..REMINDERS {
+                let _ = kill_process(getpid(), process::Signal::INT);
+                tokio::time::sleep(GRACE / REMINDERS).await;
+            }
+            // A terminal that cannot edit lines is read in a call that no signal ends.
+            std::process::exit(Failure::Terminated.status().into());
+        });
+        let outcome = shell(&this);
+        this.workers.shutdown_timeout(GRACE);
+        outcome
+    }
+
+    pub fn is_terminated(&self) -> bool {
+        self.terminated.is_cancelled()
+    }
+
+    pub fn handle(&self) -> &Handle {
+        self.workers.handle()
+    }
+
+    /// Runs one piece of a shell's work. Ctrl-C calls `cancel` if there is one to call, and
+    /// otherwise drops the work.
+    pub fn attend<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+        mut cancel: Option<impl FnOnce()>,
+    ) -> Result<T> {
+        self.watcher.block_on(async {
+            // A new one has not heard the earlier signals.
+            let mut interrupt = signal(SignalKind::interrupt()).map_err(unstarted)?;
+            let mut work = AbortOnDropHandle::new(self.workers.spawn(work));
+            loop {
+                tokio::select! {
+                    biased;
+                    _ = interrupt.recv() => cancel.take().ok_or(Failure::Interrupted)?(),
+                    done = &mut work => return done?,
+                }
+            }
+        })
+    }
+
     fn start(server: Option<ServerRuntimes>) -> io::Result<Self> {
         let watcher = Builder::new_current_thread().enable_io().build()?;
         let (interrupt, terminate) = {
@@ -71,6 +129,7 @@ impl Supervisor {
             watcher,
             interrupt,
             terminate,
+            terminated: CancellationToken::new(),
         })
     }
 

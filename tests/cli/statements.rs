@@ -134,3 +134,31 @@ fn libraries_do_not_log_the_statement() {
     assert!(!String::from_utf8_lossy(&output.stderr).contains("canary"));
     assert_eq!(succeeded(output), "a\ncanary\n");
 }
+
+#[test]
+fn an_error_shows_its_line_without_secrets() {
+    let sandbox = Sandbox::new();
+    let stderr = sandbox.stderr(1, &["select 1;\nselect '東京' as a, nothing"]);
+    let excerpt = " 2 | select '東京' as a, nothing\n   |                     ^^^^^^^\n";
+    assert!(stderr.ends_with(excerpt), "{stderr}");
+    let sql =
+        "create user ann password 'CANARY-canary'; select nothing; select 'https://a:CANARY@h'";
+    let stderr = sandbox.stderr(1, &[sql]);
+    assert!(
+        stderr.contains("^^^^^^^") && !stderr.contains("CANARY"),
+        "{stderr}"
+    );
+}
+
+#[test]
+fn every_command_has_examples_and_completions() {
+    let sandbox = Sandbox::new();
+    for command in [&[][..], &["serve"], &["worker"], &["completions"]] {
+        let help = sandbox.stdout(&[command, &["--help"]].concat());
+        assert!(help.contains("\nExamples:\n"), "{help}");
+    }
+    for shell in ["bash", "zsh", "fish"] {
+        let script = sandbox.stdout(&["completions", shell]);
+        assert!(script.contains("param") && script.contains("drain-timeout"));
+    }
+}

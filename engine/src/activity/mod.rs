@@ -2,6 +2,7 @@
 
 mod record;
 mod summary;
+mod tracker;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::num::NonZeroUsize;
@@ -15,6 +16,7 @@ use trawl_resources::{Admission, Admitted, Load, Outcome, QueryId};
 
 pub(crate) use self::record::Record;
 pub(crate) use self::summary::Summary;
+pub use self::tracker::{Progress, Tracker};
 use crate::{Error, ErrorKind, Result, User};
 
 /// How many ended statements `system.queries` remembers.

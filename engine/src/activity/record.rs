@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use trawl_resources::{Admitted, Forecaster, Outcome, Query, QueryHandle, QueryId, Share};
 use trawl_scanner::IoStats;
 
-use super::{Activity, Lane, Summary, timed_out};
+use super::{Activity, Lane, Progress, Summary, Tracker, timed_out};
 use crate::distributed::Figures;
 use crate::statement::text::shortened;
 use crate::{ErrorKind, Result, User};
@@ -37,6 +37,7 @@ pub(crate) struct Record {
 #[derive(Default)]
 struct State {
     is_queued: bool,
+    is_planned: bool,
     is_retired: bool,
     queued: Duration,
     turn: Option<Admitted>,
@@ -73,6 +74,7 @@ impl Record {
             state: Mutex::default(),
         });
         activity.add(record.clone());
+        Tracker::notice(&record);
         record
     }
 
@@ -94,6 +96,9 @@ impl Record {
         let mut state = self.state.lock();
         (state.attempt, state.workers) = (attempt, BTreeMap::new());
         drop(state);
+        if attempt > 0 {
+            self.stats.coverage.clear();
+        }
         self.forecaster.send_replace(Some(forecaster));
     }
 
@@ -130,6 +135,7 @@ impl Record {
     /// The client has been given `rows` more, and it is for the client to ask again.
     pub fn deliver(&self, rows: usize) {
         let mut state = self.state.lock();
+        state.is_planned = true;
         state.rows += rows as u64;
         state.idle_since = Some(Instant::now());
     }
@@ -182,6 +188,19 @@ impl Record {
         match of_workers.len() {
             0 => self.forecaster.borrow().as_ref()?.fraction_done(),
             workers => Some(of_workers.iter().sum::<f64>() / workers as f64),
+        }
+    }
+
+    pub(super) fn figures(&self) -> Progress {
+        let (fraction, covered) = (self.progress(), self.stats.coverage.now());
+        let state = self.state.lock();
+        Progress {
+            is_planned: state.is_planned,
+            fraction,
+            rows: state.rows,
+            bytes_fetched: self.stats.bytes_fetched.load(Relaxed),
+            requests: self.stats.requests.load(Relaxed),
+            covered,
         }
     }
 

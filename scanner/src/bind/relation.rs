@@ -238,6 +238,7 @@ impl Relation {
         let splits_of = |open: &Arc<OpenFile>| Split::of_file(open, &self.spec.options);
         let warnings = self.io.reader().take_warnings();
         self.io.hold(&self.files);
+        (context.stats.coverage).add_skipped(self.partitions_pruned, 0);
         self.table.bind(BoundFiles {
             name: self.spec.name(),
             format: None,

@@ -118,6 +118,7 @@ impl TableRelation {
         let mut files = contents.own_files;
         files.extend(opened.iter().map(|(file, _)| file.file.clone()));
         self.warnings.extend(io.reader().take_warnings());
+        (context.stats.coverage).add_skipped(0, contents.files_pruned);
         self.table.bind(BoundFiles {
             name: self.name.clone(),
             format: Some(self.format),

@@ -71,6 +71,11 @@ impl OwnScan {
         self.splits.cost(split, &self.columns)
     }
 
+    pub fn ends_file(&self, split: usize) -> bool {
+        let file = self.splits.file(split);
+        file.is_none() || split + 1 == self.splits() || self.splits.file(split + 1) != file
+    }
+
     pub fn is_local(&self, split: usize) -> bool {
         self.splits.file(split).is_none_or(|file| file.is_local())
     }

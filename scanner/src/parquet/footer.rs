@@ -67,6 +67,10 @@ impl OpenFile {
         &self.footer.layout.fields
     }
 
+    pub fn metadata(&self) -> &ParquetMetaData {
+        &self.footer.metadata
+    }
+
     pub fn row_groups(&self) -> usize {
         self.footer.metadata.num_row_groups()
     }
@@ -211,6 +215,7 @@ impl FooterLoader {
         let cache_key = self.reader.cache_key(file)?;
         let footer = self.caches.footers.get(&cache_key)?;
         self.stats.cache_hits.fetch_add(1, Relaxed);
+        self.stats.coverage.add_footer();
         Some(OpenFile {
             file: file.clone(),
             cache_key: Some(cache_key),
@@ -247,6 +252,7 @@ impl FooterLoader {
             tail = [rest, tail].concat().into();
         }
 
+        self.stats.coverage.add_footer();
         let permit = self.parsers.acquire().await;
         let parsed = catch_unwind(AssertUnwindSafe(|| {
             self.parse(&file, &tail, footer_bytes as usize)

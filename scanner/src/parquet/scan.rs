@@ -82,6 +82,14 @@ impl ParquetScan {
         self.splits.len()
     }
 
+    pub fn row_groups(&self) -> usize {
+        (self.splits.last()).map_or(0, |last| last.first_ordinal + last.row_groups.len())
+    }
+
+    pub fn ends_file(&self, at: usize) -> bool {
+        (self.splits.get(at + 1)).is_none_or(|next| !Arc::ptr_eq(&next.file, &self.splits[at].file))
+    }
+
     /// Whether there is a split `at`, and it starts with a column that must come from a store.
     pub fn is_uncached_remote(&self, at: usize) -> bool {
         self.splits.get(at).is_some_and(|split| {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use datafusion::physical_plan::metrics::Count;
 use futures::future::poll_fn;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
@@ -68,6 +69,14 @@ pub(super) struct Metered {
     /// before it fetches anything.
     pays_by_split: bool,
     outlook: Mutex<Outlook>,
+    files_done: Count,
+}
+
+/// The record of a split that is being read.
+pub(super) struct SplitMeter {
+    progress: SplitProgress,
+    /// For the last split of a file.
+    files_done: Option<Count>,
 }
 
 struct Outlook {
@@ -119,6 +128,7 @@ impl Metered {
             threads,
             pays_by_split,
             outlook: Mutex::new(outlook),
+            files_done: program.stats.coverage.add_scan(scan),
         })
     }
 
@@ -127,7 +137,7 @@ impl Metered {
         &self,
         scan: &Scan,
         split: usize,
-    ) -> datafusion::error::Result<Option<(PlannedSplit, SplitProgress)>> {
+    ) -> datafusion::error::Result<Option<(PlannedSplit, SplitMeter)>> {
         let mut outlook = self.outlook.lock();
         // Once a join has built its filter, what is left of the scan can be forecast.
         if outlook.is_provisional && !scan.program.filter.may_tighten() {
@@ -135,21 +145,27 @@ impl Metered {
         }
         let (progress, weight) = (outlook.progress.clone(), outlook.weights[split]);
         drop(outlook);
+        let ends_file = scan.ends_file(split);
         let Some(planned) = scan.plan(split)? else {
+            self.files_done.add(usize::from(ends_file));
             weight.inspect(|bytes| progress.prune(*bytes));
             return Ok(None);
         };
         if self.pays_by_split {
             self.meter.charge(planned.weight_bytes).map_err(external)?;
         }
-        Ok(Some((planned, progress.begin(weight.unwrap_or(0)))))
+        let meter = SplitMeter {
+            progress: progress.begin(weight.unwrap_or(0)),
+            files_done: ends_file.then(|| self.files_done.clone()),
+        };
+        Ok(Some((planned, meter)))
     }
 }
 
 /// Runs `opening`, and records the time that it and then its batches take.
 pub(super) async fn timed(
     opening: impl Future<Output = Batches>,
-    mut split: SplitProgress,
+    mut split: SplitMeter,
     stats: &IoStats,
 ) -> Batches {
     let queued = || Duration::from_nanos(stats.queued_nanos.load(Relaxed));
@@ -158,7 +174,7 @@ pub(super) async fn timed(
     let mut batches =
         poll_fn(|context| clocked(&mut busy, || opening.as_mut().poll(context))).await;
     // All of the query's queueing is taken off, since the forecast must be a lower bound.
-    split.add_wait(
+    split.progress.add_wait(
         began
             .elapsed()
             .saturating_sub(busy + (queued() - queued_before)),
@@ -168,8 +184,9 @@ pub(super) async fn timed(
     let timed = stream::poll_fn(move |context| {
         let polled = clocked(&mut busy, || batches.poll_next_unpin(context));
         if let Some(mut split) = split.take_if(|_| matches!(polled, std::task::Poll::Ready(None))) {
-            split.add_busy(busy);
-            split.finish();
+            split.progress.add_busy(busy);
+            split.progress.finish();
+            split.files_done.inspect(|files| files.add(1));
         }
         polled
     });

@@ -11,7 +11,7 @@ use crate::storage::File;
 
 pub(crate) struct ScanMetrics {
     files_pruned: Count,
-    row_groups_pruned: Count,
+    pub(super) row_groups_pruned: Count,
     pub row_groups_bloom_pruned: Count,
     pub rows_page_pruned: Count,
     /// Column chunks that were already decoded.

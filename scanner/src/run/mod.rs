@@ -1,5 +1,6 @@
 //! Runs a scan: the state that its fragments share, and how they take splits from it.
 
+mod coverage;
 mod decimal;
 mod fragment;
 mod meter;
@@ -9,6 +10,7 @@ mod queue;
 mod resource;
 mod splits;
 
+pub use coverage::{Coverage, Covered};
 pub(crate) use decimal::evaluate;
 pub(crate) use fragment::fragment;
 pub use meter::ScanMeter;

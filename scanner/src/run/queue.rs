@@ -11,9 +11,9 @@ use datafusion::error::{DataFusionError, Result};
 use futures::{FutureExt, StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use trawl_resources::{Attempt, SplitProgress, Usage};
+use trawl_resources::{Attempt, Usage};
 
-use super::meter::{Metered, timed};
+use super::meter::{Metered, SplitMeter, timed};
 use super::{Batches, PlannedSplit, RelationResource, Scan, ScanMeter};
 use crate::error::external;
 
@@ -258,7 +258,7 @@ impl State {
 async fn open(
     scan: Arc<Scan>,
     planned: PlannedSplit,
-    progress: SplitProgress,
+    progress: SplitMeter,
     (bytes, decode_bytes): (u64, u64),
 ) -> Batches {
     let memory = match scan.program.memory.reserve(bytes).await {

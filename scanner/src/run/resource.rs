@@ -51,34 +51,29 @@ impl RelationResource {
         partition: usize,
         new_queue: impl FnOnce() -> Result<SplitQueue, E>,
     ) -> Result<Arc<SplitQueue>, E> {
-        let join_existing = |executions: &mut Vec<Execution>| {
-            let open_to = |execution: &&mut Execution| {
-                execution.node.as_ptr() == Arc::as_ptr(&node.0)
-                    && !execution.joined.contains(&partition)
-            };
-            let execution = executions.iter_mut().find(open_to)?;
-            execution.joined.push(partition);
-            Some(execution.queue.clone())
+        // Held while the queue is made: that counts the scan in the query's progress and against its
+        // limit, so two partitions must not both make one.
+        let mut executions = self.executions.lock();
+        let open_to = |execution: &&mut Execution| {
+            execution.node.as_ptr() == Arc::as_ptr(&node.0)
+                && !execution.joined.contains(&partition)
         };
-        if let Some(queue) = join_existing(&mut self.executions.lock()) {
-            return Ok(queue);
+        if let Some(execution) = executions.iter_mut().find(open_to) {
+            execution.joined.push(partition);
+            return Ok(execution.queue.clone());
         }
         let queue = Arc::new(new_queue()?);
-        let mut executions = self.executions.lock();
         // Each round of a recursive query is a new node; those of past rounds are let go.
         let finished: Vec<_> = executions
             .extract_if(.., |execution| execution.node.strong_count() == 0)
             .collect();
-        let joined = join_existing(&mut executions).unwrap_or_else(|| {
-            executions.push(Execution {
-                node: Arc::downgrade(&node.0),
-                joined: vec![partition],
-                queue: queue.clone(),
-            });
-            queue.clone()
+        executions.push(Execution {
+            node: Arc::downgrade(&node.0),
+            joined: vec![partition],
+            queue: queue.clone(),
         });
         drop(executions);
         drop(finished);
-        Ok(joined)
+        Ok(queue)
     }
 }

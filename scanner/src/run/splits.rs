@@ -47,6 +47,14 @@ impl Scan {
         (at < own.splits()).then_some((own, at))
     }
 
+    /// Whether `split` is the last of its file.
+    pub fn ends_file(&self, split: usize) -> bool {
+        match self.own(split) {
+            Some((own, at)) => own.ends_file(at),
+            None => self.parquet.ends_file(split),
+        }
+    }
+
     /// Whether there is such a split, and it starts with bytes that must come from a store.
     pub fn is_uncached_remote(&self, split: usize) -> bool {
         self.parquet.is_uncached_remote(split)
