@@ -1,7 +1,6 @@
 //! What Tab offers.
 
 use clap::ValueEnum;
-use rustyline::completion::Pair;
 use trawl_output::{TextFormat, printable};
 
 use super::command::COMMANDS;
@@ -51,7 +50,7 @@ impl Completion {
     }
 
     /// What may take the place of the text from the returned byte up to `cursor`.
-    pub fn candidates(&self, text: &str, cursor: usize) -> (usize, Vec<Pair>) {
+    pub fn candidates(&self, text: &str, cursor: usize) -> (usize, Vec<String>) {
         let before = &text[..cursor];
         let (start, mut found) = match typing(before) {
             _ if before.starts_with('.') => self.of_command(before),
@@ -83,11 +82,7 @@ impl Completion {
         found.retain(|name| printable(name) == *name && !name.contains('\n'));
         found.sort();
         found.dedup();
-        let pair = |replacement: String| Pair {
-            display: replacement.trim_end_matches(['\'', '(']).to_owned(),
-            replacement,
-        };
-        (start, found.into_iter().map(pair).collect())
+        (start, found)
     }
 
     fn of_command(&self, before: &str) -> (usize, Vec<String>) {

@@ -1,10 +1,11 @@
 //! The prompt, and the history that outlives it.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use rustyline::completion::{Completer, Pair};
+use rustyline::completion::Completer;
 use rustyline::error::ReadlineError;
 use rustyline::highlight::Highlighter;
 use rustyline::hint::{Hint, Hinter};
@@ -13,9 +14,11 @@ use rustyline::validate::{ValidationContext, ValidationResult, Validator};
 use rustyline::{Behavior, CompletionType, Config, Context, Helper};
 use trawl_engine::{Home, is_complete, redact, split};
 
+use super::choices;
 use super::command::Command;
 use super::complete::Completion;
 use crate::failure::{Failure, Result, tell};
+use crate::terminal;
 
 const PROMPT: &str = "trawl> ";
 const HISTORY_FILE: &str = "history";
@@ -30,7 +33,7 @@ pub enum Entry {
 
 pub struct Editor {
     /// Its own history has this session's entries as they were typed, so that they can run again.
-    lines: rustyline::Editor<Completion, FileHistory>,
+    lines: rustyline::Editor<Assistant, FileHistory>,
     /// What goes to the file, without secrets. `None` once that has failed.
     kept: Option<FileHistory>,
     home: Home,
@@ -45,7 +48,6 @@ impl Editor {
         let config = (Config::builder().max_history_size(HISTORY_ENTRIES))
             .map_err(unusable)?
             .completion_type(CompletionType::List)
-            .completion_show_all_if_ambiguous(true)
             .behavior(behavior)
             .build();
         let mut editor = Self {
@@ -53,7 +55,10 @@ impl Editor {
             lines: rustyline::Editor::with_config(config).map_err(unusable)?,
             home,
         };
-        editor.lines.set_helper(Some(completion));
+        editor.lines.set_helper(Some(Assistant {
+            completion,
+            undecided: RefCell::default(),
+        }));
         let path = editor.path();
         if path.exists()
             && let Err(error) = editor.lines.load_history(&path)
@@ -66,8 +71,8 @@ impl Editor {
     pub fn read(&mut self) -> Result<Entry> {
         let read = self.lines.readline(PROMPT);
         // What is about to run may change the tables and files.
-        if let Some(completion) = self.lines.helper() {
-            completion.forget();
+        if let Some(assistant) = self.lines.helper() {
+            assistant.completion.forget();
         }
         match read {
             Ok(text) => {
@@ -117,20 +122,39 @@ fn unusable(error: ReadlineError) -> Failure {
     Failure::failed(format!("cannot use the terminal: {error}"))
 }
 
-impl Completer for Completion {
-    type Candidate = Pair;
+struct Assistant {
+    completion: Completion,
+    /// The entry as the last Tab left it, and the candidates that it could not choose between.
+    undecided: RefCell<(String, Vec<String>)>,
+}
+
+impl Completer for Assistant {
+    type Candidate = String;
 
     fn complete(
         &self,
         text: &str,
         at: usize,
         _: &Context,
-    ) -> rustyline::Result<(usize, Vec<Pair>)> {
-        Ok(self.candidates(text, at))
+    ) -> rustyline::Result<(usize, Vec<String>)> {
+        let (start, candidates) = self.completion.candidates(text, at);
+        if candidates.len() < 2 {
+            return Ok((start, candidates));
+        }
+        let (shared, typed) = (choices::shared_start(&candidates), &text[start..at]);
+        let word = if shared.len() > typed.len() {
+            shared
+        } else {
+            typed
+        }
+        .to_owned();
+        let entry = [&text[..start], &word, &text[at..]].concat();
+        self.undecided.replace((entry, candidates));
+        Ok((start, vec![word]))
     }
 }
 
-impl Validator for Completion {
+impl Validator for Assistant {
     fn validate(&self, context: &mut ValidationContext) -> rustyline::Result<ValidationResult> {
         let text = context.input();
         let is_whole =
@@ -142,12 +166,12 @@ impl Validator for Completion {
     }
 }
 
-/// Stands on a new line until something is typed there, since only the first has a prompt.
-pub struct Unfinished;
+/// Shown after the entry, and never part of it.
+struct Note(String);
 
-impl Hint for Unfinished {
+impl Hint for Note {
     fn display(&self) -> &str {
-        "  … end with ;"
+        &self.0
     }
 
     fn completion(&self) -> Option<&str> {
@@ -155,18 +179,27 @@ impl Hint for Unfinished {
     }
 }
 
-impl Hinter for Completion {
-    type Hint = Unfinished;
+impl Hinter for Assistant {
+    type Hint = Note;
 
-    fn hint(&self, text: &str, at: usize, _: &Context) -> Option<Unfinished> {
-        (at == text.len() && text.ends_with('\n')).then_some(Unfinished)
+    fn hint(&self, text: &str, at: usize, _: &Context) -> Option<Note> {
+        let (entry, candidates) = &mut *self.undecided.borrow_mut();
+        if entry == text && !candidates.is_empty() {
+            return Some(Note(choices::listed(
+                candidates,
+                terminal::width(io::stdin()),
+            )));
+        }
+        candidates.clear();
+        // Only the first line has a prompt.
+        (at == text.len() && text.ends_with('\n')).then(|| Note("  … end with ;".to_owned()))
     }
 }
 
-impl Highlighter for Completion {
+impl Highlighter for Assistant {
     fn highlight_hint<'h>(&self, hint: &'h str) -> Cow<'h, str> {
         format!("\x1b[2m{hint}\x1b[0m").into()
     }
 }
 
-impl Helper for Completion {}
+impl Helper for Assistant {}

@@ -17,6 +17,8 @@ use crate::runner::Runner;
 
 /// How long Tab may hold the prompt.
 const PATIENCE: Duration = Duration::from_millis(400);
+/// A listing takes in every folder below, so in a large bucket it is given up.
+const LONGEST_LISTING: Duration = Duration::from_secs(3);
 const MOST_FILES: usize = 10_000;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -82,7 +84,9 @@ async fn answer(runner: Runner, question: Question) -> Option<Vec<String>> {
             on_disk(folder).await
         }
         Question::OnDisk(folder) => on_disk(folder).await,
-        Question::Entries(folder) => listed(&runner, &folder).await,
+        Question::Entries(folder) => timeout(LONGEST_LISTING, listed(&runner, &folder))
+            .await
+            .ok()?,
     }
 }
 
@@ -122,7 +126,7 @@ async fn listed(runner: &Runner, folder: &str) -> Option<Vec<String>> {
         return None;
     }
     let quoted = folder.replace('\'', "''");
-    let sql = format!("SELECT * FROM list_files('{quoted}') LIMIT {MOST_FILES}");
+    let sql = format!("SELECT path FROM list_files('{quoted}') LIMIT {MOST_FILES}");
     let entry = |path: &String| {
         let below = path.split_once(folder)?.1;
         below.split_inclusive('/').next().map(str::to_owned)

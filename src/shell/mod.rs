@@ -3,6 +3,7 @@
 //! The prompt runs on the main thread, where the line editor must be to hear that the window has
 //! changed. Each entry runs as a [`Script`] on the workers, while this thread waits for Ctrl-C.
 
+mod choices;
 mod command;
 mod complete;
 mod editor;

@@ -94,6 +94,10 @@ fn tab_completes_keywords_functions_paths_tables_and_columns() {
         shell.press(CTRL_C);
         shell.until_prompt();
     }
+    shell.press("from 'data/'\rwhere amo");
+    shell.tab_until("amount");
+    shell.press(" = \t");
+    shell.until_shown("\"Trip Id\"  amount");
 }
 
 #[tokio::test]
@@ -109,6 +113,10 @@ async fn a_store_that_does_not_answer_does_not_hold_the_prompt() {
     shell.press(CTRL_C);
     shell.until_prompt();
     hold.abandoned().await;
+
+    s3.put("logs/2026/a.parquet", "rows");
+    shell.press("from 's3://bucket/lo");
+    shell.tab_until("'s3://bucket/logs/");
 }
 
 #[tokio::test]
@@ -227,6 +235,10 @@ async fn the_shell_works_on_a_server() {
     assert!(shell.until_prompt().ends_with("cancelled"));
     server.settled().await;
 
+    shell.press(&format!("from '{data}/"));
+    shell.tab_until("data/a.parquet'");
+    shell.press(CTRL_C);
+    shell.until_prompt();
     shell.press("from system.queries order by elapsed_s");
     shell.tab_until("elapsed_seconds");
 }
