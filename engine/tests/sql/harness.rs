@@ -27,11 +27,7 @@ const WORKERS: &str = "TRAWL_TEST_WORKERS";
 const MIN_SCAN_BYTES: &str = "cluster.min-scan-bytes";
 
 /// Of those workers, or else of three in this process. It outlives each test's runtime.
-/// `RUST_LOG=trawl_cluster=debug` with `--nocapture` says why a plan stayed.
 static CLUSTER: LazyLock<Arc<dyn Executor>> = LazyLock::new(|| {
-    if std::env::var_os("RUST_LOG").is_some() {
-        tracing_subscriber::fmt::init();
-    }
     let (sender, receiver) = std::sync::mpsc::channel();
     let coordinate = async move {
         let token = std::env::var("TRAWL_CLUSTER_TOKEN").unwrap_or("for-tests".into());

@@ -109,6 +109,8 @@ async fn a_drain_lets_queries_go_on_until_they_are_cancelled() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_scan_that_cannot_meet_its_timeout_is_cancelled_early() {
     let lake = Lake::new();
+    // Its work is sized for one process with the machine's cores.
+    let _alone = lake.alone();
     let batch = lake
         .batch("select (100 + range)::varchar s from range(200)")
         .await;
