@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::TryFutureExt;
-use futures::future::OptionFuture;
+use futures::FutureExt;
+use futures::future::{OptionFuture, try_join};
 use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use trawl_cluster::Coordinator;
 use trawl_engine::{Config, Engine, Grant};
-use trawl_server::{Exposure, Monitor, Server, Service, Token};
+use trawl_server::{Exposure, Monitor, PostgresServer, Server, Service, Token};
 
 use crate::args::{EngineArgs, ServeArgs};
 use crate::demote;
@@ -30,7 +30,7 @@ async fn serve(
     [workers, long_tasks]: [Handle; 2],
     drain: CancellationToken,
 ) -> Result<()> {
-    let (server, monitor) = bind(&args).await.map_err(Failure::usage)?;
+    let (server, postgres, monitor) = bind(&args).await.map_err(Failure::usage)?;
     let engine = Engine::new(Config {
         running_queries: args.running_queries.map(usize::from),
         queued_queries: args.queued_queries,
@@ -52,9 +52,22 @@ async fn serve(
     if let Some(monitor) = &monitor {
         tell("monitoring", &monitor.url());
     }
+    if let Some(postgres) = &postgres {
+        tell("postgres", &postgres.url());
+    }
     tell("listening", &server.url());
 
     let drained = CancellationToken::new();
+    let postgres = OptionFuture::from(postgres.map(|it| {
+        let (session, token) = (session.clone(), token.clone());
+        it.run(
+            engine.clone(),
+            session,
+            token,
+            workers.clone(),
+            drained.clone(),
+        )
+    }));
     let service = Service::new(engine.clone(), session, token, workers);
     let monitoring = OptionFuture::from(monitor.map(|it| it.run(engine.clone(), drain.clone())));
     let stopping = async {
@@ -70,24 +83,31 @@ async fn serve(
         drained.cancel();
         sleep(FAREWELL).await;
     };
+    let serving = try_join(server.run(service, drained.cancelled()), postgres.map(Ok));
     tokio::select! {
-        served = server.run(service, drained.cancelled()).err_into() => served,
+        served = serving => Ok(served.map(drop)?),
         Some(monitored) = monitoring => Ok(monitored?),
         () = stopping => Ok(()),
     }
 }
 
-async fn bind(args: &ServeArgs) -> trawl_engine::Result<(Server, Option<Monitor>)> {
+async fn bind(
+    args: &ServeArgs,
+) -> trawl_engine::Result<(Server, Option<PostgresServer>, Option<Monitor>)> {
     let exposure = match args.insecure {
         true => Exposure::Insecure,
         false => Exposure::Loopback,
     };
     let server = Server::bind(&args.listen, exposure, args.daemon.tls()?).await?;
+    let postgres = match &args.pg_listen {
+        Some(address) => Some(PostgresServer::bind(address, exposure, args.daemon.tls()?).await?),
+        None => None,
+    };
     let monitor = match &args.http_listen {
         Some(address) => Some(Monitor::bind(address, exposure).await?),
         None => None,
     };
-    Ok((server, monitor))
+    Ok((server, postgres, monitor))
 }
 
 async fn coordinator(args: &ServeArgs) -> Result<Option<Coordinator>> {

@@ -63,6 +63,7 @@ mod password;
 mod properties;
 mod reference;
 mod rules;
+mod scram;
 mod store;
 mod users;
 
@@ -79,4 +80,5 @@ pub use lookup::{Lookup, Resolved, Table};
 pub use name::{IfExists, IfMissing, LOCAL, MAIN, TableName};
 pub use properties::{Properties, shown_property};
 pub use reference::read_reference;
+pub use scram::Challenge;
 pub use users::{ADMIN, Privileges, User, UserChange};

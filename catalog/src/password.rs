@@ -1,4 +1,4 @@
-//! Passwords, kept only as salted Argon2id hashes.
+//! Passwords, kept only as salted Argon2id hashes and SCRAM verifiers.
 
 use argon2::password_hash::{self, SaltString};
 use argon2::{Argon2, PasswordHash, PasswordHasher, PasswordVerifier};
@@ -6,16 +6,19 @@ use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::Semaphore;
 
 use crate::store::blocking;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, scram};
 
 /// Each hash takes 19 MB and a core, and anyone who can reach a server can ask for one.
 static HASHES_AT_ONCE: Semaphore = Semaphore::const_new(2);
 
-pub(crate) async fn hash(password: &SecretString) -> Result<String> {
+/// The Argon2id hash, and the SCRAM verifier.
+pub(crate) async fn hash(password: &SecretString) -> Result<(String, String)> {
     if password.expose_secret().is_empty() {
         return Err(Error::invalid("a password cannot be empty"));
     }
-    in_turn(password, salted).await
+    let copy = password.clone();
+    let both = move |bytes: &[u8]| Ok((salted(bytes)?, scram::verifier(&copy)));
+    in_turn(password, both).await
 }
 
 /// With no hash, takes as long to say no, so that timing does not tell which users exist.

@@ -6,7 +6,9 @@ use rusqlite::{Connection, OptionalExtension, Row, params};
 use secrecy::SecretString;
 
 use crate::name::{self, fold, not_found};
-use crate::{Catalog, Catalogs, Error, ErrorKind, IfExists, IfMissing, Result, password};
+use crate::{
+    Catalog, Catalogs, Challenge, Error, ErrorKind, IfExists, IfMissing, Result, password, store,
+};
 
 /// The name of whoever holds the server's token or runs the command line. No stored user has it.
 pub const ADMIN: &str = "admin";
@@ -72,8 +74,12 @@ impl User {
     }
 }
 
+pub(crate) fn wrong_password() -> Error {
+    Error::new(ErrorKind::Denied, "wrong user name or password")
+}
+
 impl Catalogs {
-    /// Stores a user with no grants. Only a hash of the password is kept.
+    /// Stores a user with no grants. Only hashes of the password are kept.
     pub async fn create_user(
         &self,
         name: &str,
@@ -82,14 +88,14 @@ impl Catalogs {
         if_exists: IfExists,
     ) -> Result<()> {
         name::check("user", name, &[ADMIN])?;
-        let (name, hash) = (name.to_owned(), password::hash(password).await?);
+        let (name, (hash, verifier)) = (name.to_owned(), password::hash(password).await?);
         let insert = self.store.write(move |db| {
             if User::find(db, &name)?.is_some() {
                 return Ok(if_exists.taken("user", &name)?);
             }
             db.execute(
-                "INSERT INTO users VALUES (random(), ?, ?, ?, ?, 1)",
-                params![fold(&name), name, admin, hash],
+                "INSERT INTO users VALUES (random(), ?, ?, ?, ?, 1, ?)",
+                params![fold(&name), name, admin, hash, verifier],
             )?;
             Ok(())
         });
@@ -103,18 +109,20 @@ impl Catalogs {
         change: &UserChange,
         if_missing: IfMissing,
     ) -> Result<()> {
-        let hash = match &change.password {
+        let hashes = match &change.password {
             Some(password) => Some(password::hash(password).await?),
             None => None,
         };
+        let (hash, verifier) = hashes.unzip();
         let (key, admin) = (fold(name), change.admin);
         let update = self.store.write(move |db| {
             Ok(db.execute(
                 "UPDATE users SET admin = coalesce(?2, admin),
                    password_hash = coalesce(?3, password_hash),
+                   scram_verifier = coalesce(?4, scram_verifier),
                    password_version = password_version + (?3 IS NOT NULL)
                  WHERE key = ?1",
-                params![key, admin, hash],
+                params![key, admin, hash, verifier],
             )?)
         });
         match update.await? {
@@ -165,8 +173,34 @@ impl Catalogs {
         let find = self.store.read(move |db| Ok(User::find(db, &name)?));
         let (user, hash) = find.await?.unzip();
         let verified = password::verify(password, hash).await?;
-        user.filter(|_| verified)
-            .ok_or_else(|| Error::new(ErrorKind::Denied, "wrong user name or password"))
+        user.filter(|_| verified).ok_or_else(wrong_password)
+    }
+
+    /// What a SCRAM client must prove to be `name`. A user whose password was set in a store of
+    /// version 1 is answered as an unknown one is.
+    pub async fn challenge(&self, name: &str) -> Result<Challenge> {
+        let key = fold(name);
+        let read = self.store.read(move |db| {
+            if store::version(db)? == 1 {
+                return Ok(Challenge::decoy(&[], &key));
+            }
+            let secret: Vec<u8> = db.query_row("SELECT secret FROM decoy", [], |row| row.get(0))?;
+            let found = db.query_row(
+                "SELECT * FROM users WHERE key = ? AND scram_verifier IS NOT NULL",
+                [&key],
+                |row| {
+                    Ok((
+                        User::from_row(row)?,
+                        row.get::<_, String>("scram_verifier")?,
+                    ))
+                },
+            );
+            Ok(match found.optional()? {
+                Some((user, verifier)) => Challenge::of_user(user, &verifier)?,
+                None => Challenge::decoy(&secret, &key),
+            })
+        });
+        read.await
     }
 
     /// What `user` may do now. [`ErrorKind::Denied`] if they were dropped since, or their password

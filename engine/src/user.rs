@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use secrecy::SecretString;
-use trawl_catalog::{ADMIN, Catalog, Catalogs, Privileges};
+use trawl_catalog::{ADMIN, Catalog, Catalogs, Challenge, Privileges};
 
 use crate::error::from_catalog;
 use crate::{Engine, Error, ErrorKind, Result};
@@ -89,8 +89,33 @@ impl Engine {
     /// wrong password are the same error.
     pub async fn authenticate(&self, name: &str, password: &SecretString) -> Result<User> {
         let stored = self.accounts().authenticate(name, password).await;
+        self.signed_in(stored.map_err(from_catalog)?).await
+    }
+
+    /// The first step of SCRAM for a stored user. It does not show whether `name` is one.
+    pub async fn challenge(&self, name: &str) -> Result<Challenge> {
+        self.accounts().challenge(name).await.map_err(from_catalog)
+    }
+
+    /// The last step of SCRAM: who made `proof` of `transcript`, and the server's signature of it.
+    /// A wrong name and a wrong password are the same error.
+    pub async fn authenticate_by_proof(
+        &self,
+        challenge: &Challenge,
+        transcript: &[u8],
+        proof: &[u8; 32],
+    ) -> Result<(User, [u8; 32])> {
+        let (stored, signature) = challenge.check(transcript, proof).map_err(from_catalog)?;
+        let user = match stored {
+            Some(stored) => self.signed_in(stored).await?,
+            None => User::admin(),
+        };
+        Ok((user, signature))
+    }
+
+    async fn signed_in(&self, stored: trawl_catalog::User) -> Result<User> {
         let user = User(Some(Arc::new(Account {
-            stored: stored.map_err(from_catalog)?,
+            stored,
             is_admin: AtomicBool::new(false),
         })));
         self.check(&user).await?;

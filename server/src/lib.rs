@@ -8,6 +8,7 @@
 //!   user who shook hands. Each client has one session and its `prepared` statements.
 //! - `flight` and `actions` answer the calls. A result waits in `tickets` until it is fetched, and
 //!   leaves as `messages`. `metadata` and `dialect` answer what drivers ask about the server.
+//! - [`PostgresServer`] answers the PostgreSQL wire protocol, from the same sessions.
 //! - [`Monitor`] serves health and metrics over HTTP.
 
 mod actions;
@@ -20,6 +21,7 @@ mod listen;
 mod messages;
 mod metadata;
 mod monitor;
+mod postgres;
 mod prepared;
 mod status;
 mod tickets;
@@ -28,4 +30,5 @@ mod token;
 pub use flight::Service;
 pub use listen::{Exposure, Server, Tls};
 pub use monitor::Monitor;
+pub use postgres::PostgresServer;
 pub use token::Token;

@@ -2,11 +2,16 @@
 
 use std::net::SocketAddr;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use arrow_flight::flight_service_server::FlightServiceServer;
 use futures::stream;
 use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::{ServerConfig, crypto};
 use tonic::service::Routes;
 use tonic::transport::{Identity, ServerTlsConfig};
 use trawl_engine::{Error, ErrorKind, Result};
@@ -16,8 +21,9 @@ use crate::connection::Socket;
 
 /// How often a silent client is pinged, and how long it has to answer, so that one that vanished
 /// does not keep its queries.
-const PING_INTERVAL: Duration = Duration::from_secs(20);
+pub(crate) const PING_INTERVAL: Duration = Duration::from_secs(20);
 const TLS_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const BAD_IDENTITY: &str = "the TLS certificate and key must be PEM, and belong together";
 const CALLS_PER_CONNECTION: u32 = 256;
 const CALLS_PER_PEER: u32 = 1 << 20;
 
@@ -31,7 +37,10 @@ pub enum Exposure {
 }
 
 /// A certificate chain and its private key.
-pub struct Tls(Identity);
+pub struct Tls {
+    chain: Vec<u8>,
+    key: Vec<u8>,
+}
 
 impl Tls {
     /// Reads two PEM files. No error quotes a path, since a key may have been given in its place.
@@ -40,10 +49,28 @@ impl Tls {
             std::fs::read(path)
                 .map_err(|error| Error::invalid(format!("cannot read the TLS {what}: {error}")))
         };
-        Ok(Self(Identity::from_pem(
-            read("certificate", certificate)?,
-            read("key", key)?,
-        )))
+        Ok(Self {
+            chain: read("certificate", certificate)?,
+            key: read("key", key)?,
+        })
+    }
+
+    /// For a port that is not gRPC's; `protocol` is its name in ALPN.
+    pub(crate) fn acceptor(self, protocol: &[u8]) -> Result<TlsAcceptor> {
+        let configure = || {
+            let chain = CertificateDer::pem_slice_iter(&self.chain).collect::<Result<_, _>>();
+            #[expect(deprecated, reason = "gRPC and the stores use ring too")]
+            let provider = Arc::new(crypto::ring::default_provider());
+            ServerConfig::builder_with_provider(provider)
+                .with_safe_default_protocol_versions()
+                .ok()?
+                .with_no_client_auth()
+                .with_single_cert(chain.ok()?, PrivateKeyDer::from_pem_slice(&self.key).ok()?)
+                .ok()
+        };
+        let mut config = configure().ok_or_else(|| Error::invalid(BAD_IDENTITY))?;
+        config.alpn_protocols = vec![protocol.to_vec()];
+        Ok(Arc::new(config).into())
     }
 }
 
@@ -86,14 +113,13 @@ impl Server {
     ) -> Result<Self> {
         let (transport, scheme, exposure) = match tls {
             None => (transport, "grpc", exposure),
-            Some(Tls(identity)) => {
+            Some(Tls { chain, key }) => {
                 let config = ServerTlsConfig::new()
-                    .identity(identity)
+                    .identity(Identity::from_pem(chain, key))
                     .timeout(TLS_HANDSHAKE_TIMEOUT);
-                let transport = transport.tls_config(config).map_err(|error| {
-                    Error::invalid("the TLS certificate and key must be PEM, and belong together")
-                        .with_source(error)
-                })?;
+                let transport = transport
+                    .tls_config(config)
+                    .map_err(|error| Error::invalid(BAD_IDENTITY).with_source(error))?;
                 (transport, "grpc+tls", Exposure::Insecure)
             }
         };

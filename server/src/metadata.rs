@@ -7,7 +7,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow_flight::sql::{Command, CommandGetTables};
 use futures::{StreamExt, TryStreamExt, stream};
 use tonic::Status;
-use trawl_engine::{Error, ErrorKind, Result, ScalarValue, Session, Statement};
+use trawl_engine::{Error, ErrorKind, Result, Rows, ScalarValue, Session, Statement};
 
 use crate::dialect;
 use crate::flight::schema_of;
@@ -126,7 +126,7 @@ async fn columns(session: &Session, name: &[String]) -> Result<SchemaRef> {
     }
 }
 
-fn parse(sql: &str) -> Result<Statement> {
+pub(crate) fn parse(sql: &str) -> Result<Statement> {
     trawl_engine::statements(sql)
         .next()
         .ok_or_else(|| Error::bug("a metadata query is empty"))?
@@ -148,7 +148,11 @@ async fn texts<const N: usize, const F: usize>(
             values.push(ScalarValue::from(value.as_str()));
         }
     }
-    let mut rows = session.execute_with(&parse(&sql)?, values).await?;
+    texts_of(session.execute_with(&parse(&sql)?, values).await?).await
+}
+
+/// The first `N` columns of `rows`, as text.
+pub(crate) async fn texts_of<const N: usize>(mut rows: Rows) -> Result<Vec<[String; N]>> {
     let schema = portable::unpacked_schema(&rows.schema(), |_| DataType::Utf8);
     let mut texts = Vec::new();
     while let Some(batch) = rows.try_next().await? {

@@ -14,9 +14,9 @@ use trawl_engine::{Error, Result, ScalarValue, Statement};
 
 use crate::status::{malformed, status};
 
-const CAPACITY: usize = 1024;
+pub(crate) const CAPACITY: usize = 1024;
 /// For the text and parameters of all of a session's statements.
-const LIMIT_BYTES: usize = 16 << 20;
+pub(crate) const LIMIT_BYTES: usize = 16 << 20;
 
 type Handle = [u8; 16];
 

@@ -7,7 +7,7 @@ use secrecy::{ExposeSecret, SecretString};
 use subtle::ConstantTimeEq;
 use tempfile::NamedTempFile;
 use tonic::metadata::AsciiMetadataValue;
-use trawl_engine::{Error, Result};
+use trawl_engine::{Challenge, Error, Result};
 
 /// The secret that clients send as `authorization: Bearer <token>`.
 #[derive(Clone, Debug)]
@@ -38,6 +38,11 @@ impl Token {
         let mut value: AsciiMetadataValue = value.expect("a token is visible ASCII");
         value.set_sensitive(true);
         value
+    }
+
+    /// What a SCRAM client that has this token as its password can answer.
+    pub(crate) fn challenge(&self) -> Challenge {
+        Challenge::of_admin(&self.0)
     }
 
     /// Whether `header` is this token's, compared in constant time.

@@ -14,7 +14,7 @@ pub(crate) enum Failure {
     #[error(transparent)]
     Refused(#[from] Error),
     #[error(
-        "its format is version {0}, and this release reads only version {FORMAT_VERSION}; \
+        "its format is version {0}, and this release reads only up to version {FORMAT_VERSION}; \
          upgrade Trawl, or set TRAWL_HOME to another folder"
     )]
     Newer(i32),

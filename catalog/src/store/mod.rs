@@ -22,7 +22,7 @@ pub(crate) use self::failure::Failure;
 use crate::{Error, ErrorKind, Result, create_home};
 
 const FILE_NAME: &str = "catalog.db";
-const FORMAT_VERSION: i32 = 1;
+const FORMAT_VERSION: i32 = 2;
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"Trwl");
 
 /// SQLite's own handler backs off to 100 ms, and so loses every race to a busy writer.
@@ -86,8 +86,9 @@ impl Store {
             let initialized = is_initialized(&transaction)?;
             // Before the first write, since the journal copies the file's mode.
             make_private(path)?;
-            if !initialized {
-                initialize(&transaction)?;
+            match initialized {
+                true => migrate(&transaction)?,
+                false => initialize(&transaction)?,
             }
             let outcome = change(&transaction)?;
             transaction.commit()?;
@@ -146,7 +147,7 @@ fn open(path: &Path) -> Result<Connection, Failure> {
 fn is_initialized(db: &Connection) -> Result<bool, Failure> {
     let header = |field| db.pragma_query_value(None, field, |row| row.get::<_, i32>(0));
     match (header("application_id")?, header("user_version")?) {
-        (APPLICATION_ID, FORMAT_VERSION) => Ok(true),
+        (APPLICATION_ID, 1..=FORMAT_VERSION) => Ok(true),
         (APPLICATION_ID, version) if version > FORMAT_VERSION => Err(Failure::Newer(version)),
         (0, 0) if header("schema_version")? == 0 => Ok(false),
         _ => Err(Failure::Foreign),
@@ -155,8 +156,21 @@ fn is_initialized(db: &Connection) -> Result<bool, Failure> {
 
 fn initialize(db: &Connection) -> rusqlite::Result<()> {
     db.pragma_update(None, "application_id", APPLICATION_ID)?;
-    db.pragma_update(None, "user_version", FORMAT_VERSION)?;
-    db.execute_batch(include_str!("schema.sql"))
+    db.execute_batch(include_str!("schema.sql"))?;
+    migrate(db)
+}
+
+/// A store is read in the version that it has, and brought up to date by its next write.
+pub(crate) fn version(db: &Connection) -> rusqlite::Result<i32> {
+    db.pragma_query_value(None, "user_version", |row| row.get(0))
+}
+
+fn migrate(db: &Connection) -> rusqlite::Result<()> {
+    if version(db)? < FORMAT_VERSION {
+        db.execute_batch(include_str!("to_version_2.sql"))?;
+        db.pragma_update(None, "user_version", FORMAT_VERSION)?;
+    }
+    Ok(())
 }
 
 pub(crate) fn blank() -> rusqlite::Result<Connection> {

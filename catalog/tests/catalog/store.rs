@@ -98,9 +98,9 @@ async fn a_store_whose_first_write_never_committed_is_an_empty_one() {
 #[tokio::test]
 async fn a_newer_foreign_or_damaged_store_is_refused_and_left_untouched() {
     for (sql, words) in [
-        (Some("PRAGMA user_version = 2"), "its format is version 2"),
+        (Some("PRAGMA user_version = 3"), "its format is version 3"),
         (
-            Some("PRAGMA user_version = 3; PRAGMA journal_mode = WAL"),
+            Some("PRAGMA user_version = 4; PRAGMA journal_mode = WAL"),
             "upgrade Trawl",
         ),
         (
@@ -139,9 +139,13 @@ async fn a_newer_foreign_or_damaged_store_is_refused_and_left_untouched() {
 }
 
 #[tokio::test]
-async fn the_version_1_fixture_opens_whole_and_can_be_changed() {
+async fn the_fixture_of_every_version_opens_whole_and_can_be_changed() {
+    opens_whole(include_bytes!("../../../fixtures/store-v1/catalog.db")).await;
+    opens_whole(include_bytes!("../../../fixtures/store-v2/catalog.db")).await;
+}
+
+async fn opens_whole(fixture: &[u8]) {
     let home = tempfile::tempdir().unwrap();
-    let fixture = include_bytes!("../../../fixtures/store-v1/catalog.db");
     fs::write(home.path().join("catalog.db"), fixture).unwrap();
     let catalogs = open(home.path());
 
