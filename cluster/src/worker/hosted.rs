@@ -28,9 +28,11 @@ pub(super) struct Hosted {
     fragments: Arc<Fragments>,
 }
 
-/// A fragment that is sent twice is prepared once. One that cannot be read holds the reason.
 #[derive(Default)]
-struct Fragments(Mutex<HashMap<TaskId, Arc<OnceCell<Result<Ready, String>>>>>);
+struct Fragments(Mutex<HashMap<TaskId, Arc<Prepared>>>);
+
+/// A fragment that is sent twice is prepared once. One that cannot be read holds the reason.
+type Prepared = OnceCell<Result<Ready, String>>;
 
 #[derive(Clone)]
 struct Ready {
