@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, Datum, PrimitiveArray, downcast_integer};
 use arrow::compute::kernels::numeric;
 use arrow::compute::{cast, try_binary};
-use arrow::datatypes::{ArrowPrimitiveType, DataType, Field, FieldRef, Float64Type};
+use arrow::datatypes::{ArrowPrimitiveType, DataType, Field, FieldRef, Float32Type, Float64Type};
 use arrow::error::ArrowError;
 use datafusion::common::utils::take_function_args;
 use datafusion::common::{Result, plan_err};
@@ -159,7 +159,7 @@ impl ScalarUDFImpl for Function {
             Arithmetic::Subtract => binary(numeric::sub),
             Arithmetic::Multiply => binary(numeric::mul),
             Arithmetic::IntegerDivide if args[0].data_type() == HUGEINT => binary(divide_hugeints),
-            Arithmetic::Divide | Arithmetic::IntegerDivide => binary(numeric::div),
+            Arithmetic::Divide | Arithmetic::IntegerDivide => binary(divide),
             Arithmetic::Negate => on_arrays(|arrays| numeric::neg(&arrays[0])),
             Arithmetic::ShiftLeft => on_arrays(|arrays| shift(arrays, shift_left)),
             Arithmetic::ShiftRight => on_arrays(|arrays| shift(arrays, shift_right)),
@@ -193,6 +193,24 @@ fn quotient_type(a: &DataType, b: &DataType) -> Result<DataType> {
         DataType::Float32
     } else {
         DataType::Float64
+    })
+}
+
+/// On x86, 0 / 0 is a NaN with the sign set, which Arrow would order below every number.
+fn divide(a: &dyn Datum, b: &dyn Datum) -> Result<ArrayRef, ArrowError> {
+    fn with_one_nan<T: ArrowPrimitiveType>(array: ArrayRef, nan: T::Native) -> ArrayRef {
+        let is_nan = |value: T::Native| value.partial_cmp(&value).is_none();
+        let floats = array.as_primitive::<T>();
+        match (floats.values().iter()).fold(false, |any, value| any | is_nan(*value)) {
+            true => Arc::new(floats.unary::<_, T>(|value| if is_nan(value) { nan } else { value })),
+            false => array,
+        }
+    }
+    let quotient = numeric::div(a, b)?;
+    Ok(match quotient.data_type() {
+        DataType::Float32 => with_one_nan::<Float32Type>(quotient, f32::NAN),
+        DataType::Float64 => with_one_nan::<Float64Type>(quotient, f64::NAN),
+        _ => quotient,
     })
 }
 

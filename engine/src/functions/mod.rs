@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod retime;
+mod span_sum;
 mod sum;
 mod timezone;
 pub(crate) mod travel;

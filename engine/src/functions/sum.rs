@@ -8,7 +8,8 @@ use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, Decimal128Array, PrimitiveArray, downcast_integer,
 };
 use arrow::datatypes::{
-    ArrowPrimitiveType, DECIMAL128_MAX_PRECISION, DataType, Decimal128Type, DecimalType, FieldRef,
+    ArrowPrimitiveType, DECIMAL128_MAX_PRECISION, DataType, Decimal128Type, DecimalType,
+    DurationMicrosecondType, FieldRef, IntervalMonthDayNanoType, IntervalUnit, TimeUnit,
 };
 use datafusion::common::utils::SingleRowListArrayBuilder;
 use datafusion::common::{DataFusionError, Result, ScalarValue, plan_err};
@@ -22,6 +23,7 @@ use datafusion::logical_expr::{
 use datafusion_functions_aggregate_common::aggregate::groups_accumulator::accumulate::NullState;
 use datafusion_functions_aggregate_common::aggregate::groups_accumulator::nulls::filtered_null_mask;
 
+use super::span_sum::SpanTotal;
 use crate::plan::types::{HUGEINT, sql_name};
 
 pub(crate) fn sum() -> AggregateUDF {
@@ -34,7 +36,7 @@ pub(crate) fn sum() -> AggregateUDF {
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct ExactSum {
     signature: Signature,
-    /// For floats and intervals.
+    /// For floats.
     inexact: Sum,
 }
 
@@ -78,7 +80,9 @@ impl AggregateUDFImpl for ExactSum {
             [Decimal32(_, scale) | Decimal64(_, scale) | Decimal256(_, scale)] => {
                 Decimal128(DECIMAL128_MAX_PRECISION, *scale)
             }
-            [input @ (Decimal128(..) | Duration(_) | Interval(_))] => input.clone(),
+            [Duration(_)] => Duration(TimeUnit::Microsecond),
+            [Interval(_)] => Interval(IntervalUnit::MonthDayNano),
+            [input @ Decimal128(..)] => input.clone(),
             [input] if input.is_integer() => input.clone(),
             [input] => return plan_err!("cannot sum values of type {}", sql_name(input)),
             _ => return plan_err!("sum takes one argument"),
@@ -100,21 +104,30 @@ impl AggregateUDFImpl for ExactSum {
     }
 
     fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        match args.is_distinct {
-            true => by_input_type!(args, DistinctTotal, self.inexact.accumulator(args)),
-            false => by_input_type!(args, Total, self.inexact.accumulator(args)),
+        match (args.is_distinct, args.return_field.data_type()) {
+            (true, DataType::Duration(_) | DataType::Interval(_)) => {
+                plan_err!("cannot sum distinct intervals here")
+            }
+            (false, span @ DataType::Duration(_)) => {
+                Ok(Box::new(SpanTotal::<DurationMicrosecondType>::new(span)))
+            }
+            (false, span @ DataType::Interval(_)) => {
+                Ok(Box::new(SpanTotal::<IntervalMonthDayNanoType>::new(span)))
+            }
+            (true, _) => by_input_type!(args, DistinctTotal, self.inexact.accumulator(args)),
+            (false, _) => by_input_type!(args, Total, self.inexact.accumulator(args)),
         }
     }
 
     fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         match args.return_field.data_type() {
-            DataType::Decimal128(..) => self.accumulator(args),
-            _ => self.inexact.create_sliding_accumulator(args),
+            DataType::Float64 => self.inexact.create_sliding_accumulator(args),
+            _ => self.accumulator(args),
         }
     }
 
     fn groups_accumulator_supported(&self, args: AccumulatorArgs) -> bool {
-        !args.is_distinct
+        !args.is_distinct && args.return_field.data_type().is_numeric()
     }
 
     fn create_groups_accumulator(

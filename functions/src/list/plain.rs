@@ -1,0 +1,297 @@
+//! Searching, joining and sorting lists. Most differ from DataFusion's only in what NULL does.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, ListArray, UInt32Array, make_comparator};
+use arrow::buffer::OffsetBuffer;
+use arrow::compute::{SortOptions, take};
+use arrow::datatypes::{DataType, Field, Int64Type};
+use datafusion::common::{Result, ScalarValue, plan_err};
+use datafusion::functions_nested::array_has::{
+    array_has_all_udf, array_has_any_udf, array_has_udf,
+};
+use datafusion::functions_nested::concat::{array_concat_udf, array_prepend_udf};
+use datafusion::functions_nested::extract::array_element_udf;
+use datafusion::functions_nested::range::{gen_series_udf, range_udf};
+use datafusion::functions_nested::set_ops::{array_distinct_udf, array_intersect_udf};
+use datafusion::functions_nested::sort::array_sort_udf;
+use datafusion::logical_expr::{ColumnarValue, ScalarUDF};
+
+use crate::scalar::Param::*;
+use crate::scalar::{
+    Binding, Call, Definition, Returns, convert, define, form, item_type, list_of,
+};
+use crate::text::spelt;
+
+const ELEMENT: Returns = Returns::Computed(|binding| {
+    Ok(item_type(&binding.types[0])
+        .cloned()
+        .unwrap_or(DataType::Null))
+});
+
+pub(crate) const FUNCTIONS: &[Definition] = &[
+    define(
+        "list_contains array_contains list_has array_has",
+        &[form(&[Items, Item], Returns::Boolean, contains)],
+    ),
+    define(
+        "list_has_all array_has_all",
+        &[form(&[Items, Items], Returns::Boolean, |call| {
+            call.strict().mask(on_values(call, &array_has_all_udf())?)
+        })],
+    ),
+    define(
+        "list_has_any array_has_any",
+        &[form(&[Items, Items], Returns::Boolean, |call| {
+            call.strict().mask(on_values(call, &array_has_any_udf())?)
+        })],
+    ),
+    define(
+        "list_intersect array_intersect",
+        &[form(&[Items, Items], Returns::SameAs(0), |call| {
+            call.strict_in(1)
+                .mask(on_values(call, &array_intersect_udf())?)
+        })],
+    ),
+    define(
+        "list_distinct array_distinct",
+        &[form(&[List], Returns::SameAs(0), |call| {
+            call.strict().mask(on_values(call, &array_distinct_udf())?)
+        })],
+    ),
+    define(
+        "list_unique array_unique",
+        &[form(&[List], Returns::Bigint, |call| {
+            call.strict()
+                .mask(lengths(&on_values(call, &array_distinct_udf())?))
+        })],
+    ),
+    define(
+        "list_concat list_cat array_concat array_cat",
+        &[form(&[Items, Repeated, Items], Returns::SameAs(0), concat)],
+    ),
+    // The operator `||`.
+    define(
+        "list_concat_strict",
+        &[form(&[Items, Items], Returns::SameAs(0), |call| {
+            call.strict().mask(concat(call)?)
+        })],
+    ),
+    define(
+        "array_push_front",
+        &[form(&[Items, Item], Returns::SameAs(0), |call| {
+            call.delegate(&array_prepend_udf(), vec![call.value(1)?, call.value(0)?])
+        })],
+    ),
+    define(
+        "list_sort array_sort",
+        &[form(
+            &[List, Optional, Text, Text],
+            Returns::SameAs(0),
+            |call| {
+                let order = if call.arity() > 1 {
+                    call.value(1)?
+                } else {
+                    word("ASC")
+                };
+                sort(call, order, 2)
+            },
+        )],
+    ),
+    define(
+        "list_reverse_sort array_reverse_sort",
+        &[form(&[List, Optional, Text], Returns::SameAs(0), |call| {
+            sort(call, word("DESC"), 1)
+        })],
+    ),
+    define(
+        "list_first",
+        &[form(&[List], ELEMENT, |call| element(call, 1))],
+    ),
+    define(
+        "list_last",
+        &[form(&[List], ELEMENT, |call| element(call, -1))],
+    ),
+    define(
+        "array_to_string list_to_string array_join list_join",
+        &[form(&[List, Text], Returns::Text, join)],
+    ),
+    define(
+        "range generate_series",
+        &[
+            form(
+                &[Int, Optional, Int, Int],
+                Returns::Computed(|_| Ok(list_of(DataType::Int64))),
+                series,
+            ),
+            form(
+                &[Moment, Moment, Interval],
+                Returns::Computed(|binding| Returns::MomentLike(0).data_type(binding).map(list_of)),
+                series,
+            ),
+        ],
+    ),
+    define(
+        "map_extract element_at",
+        &[form(
+            &[Map, Any],
+            Returns::Computed(map_values),
+            map_extract,
+        )],
+    ),
+    define(
+        "map_contains",
+        &[form(&[Map, Any], Returns::Boolean, |call| {
+            let found = lengths(&map_extract(call)?);
+            call.strict()
+                .booleans(|row| Ok(found.as_primitive::<Int64Type>().value(row) > 0))
+        })],
+    ),
+];
+
+fn word(text: &str) -> ColumnarValue {
+    ScalarValue::from(text).into()
+}
+
+pub(crate) fn lengths(lists: &ArrayRef) -> ArrayRef {
+    let lengths = lists
+        .as_list::<i32>()
+        .offsets()
+        .lengths()
+        .map(|length| length as i64);
+    Arc::new(Int64Array::new(lengths.collect(), lists.nulls().cloned()))
+}
+
+/// Lists of the `items` between `ends` that `keeps`, given the row and the item, is true of.
+fn select(
+    ends: &OffsetBuffer<i32>,
+    items: &ArrayRef,
+    keeps: impl Fn(usize, usize) -> bool,
+) -> Result<ArrayRef> {
+    let (mut kept, mut new_ends) = (Vec::new(), vec![0]);
+    for (row, ends) in ends.windows(2).enumerate() {
+        kept.extend((ends[0] as u32..ends[1] as u32).filter(|&item| keeps(row, item as usize)));
+        new_ends.push(kept.len() as i32);
+    }
+    Ok(Arc::new(ListArray::try_new(
+        Arc::new(Field::new_list_field(items.data_type().clone(), true)),
+        OffsetBuffer::new(new_ends.into()),
+        take(items, &UInt32Array::from(kept), None)?,
+        None,
+    )?))
+}
+
+/// Makes each NULL list an empty one, and drops NULL elements unless they are to be kept.
+fn tidy(lists: &ArrayRef, keeps_nulls: bool) -> Result<ArrayRef> {
+    let typed = lists.as_list::<i32>();
+    let dropped = typed
+        .values()
+        .logical_nulls()
+        .filter(|nulls| !keeps_nulls && nulls.null_count() > 0);
+    if typed.null_count() == 0 && dropped.is_none() {
+        return Ok(lists.clone());
+    }
+    select(typed.offsets(), typed.values(), |row, item| {
+        typed.is_valid(row) && dropped.as_ref().is_none_or(|nulls| nulls.is_valid(item))
+    })
+}
+
+fn tidied(call: &Call, keeps_nulls: bool) -> Result<Vec<ColumnarValue>> {
+    (0..call.arity())
+        .map(|position| call.changed(position, |lists| tidy(lists, keeps_nulls)))
+        .collect()
+}
+
+/// Runs `function` on the lists without their NULLs.
+fn on_values(call: &Call, function: &ScalarUDF) -> Result<ArrayRef> {
+    call.delegate(function, tidied(call, false)?)
+}
+
+pub(crate) fn contains(call: &Call) -> Result<ArrayRef> {
+    call.strict().mask(call.forward(&array_has_udf())?)
+}
+
+pub(crate) fn concat(call: &Call) -> Result<ArrayRef> {
+    call.delegate(&array_concat_udf(), tidied(call, true)?)
+}
+
+fn sort(call: &Call, order: ColumnarValue, nulls_position: usize) -> Result<ArrayRef> {
+    if !(1..call.arity()).all(|position| call.is_constant_at(position)) {
+        return Err(call.error("the order must be a constant"));
+    }
+    let nulls = if call.arity() > nulls_position {
+        call.value(nulls_position)?
+    } else {
+        word("NULLS LAST")
+    };
+    call.delegate(&array_sort_udf(), vec![call.value(0)?, order, nulls])
+}
+
+fn element(call: &Call, position: i64) -> Result<ArrayRef> {
+    call.delegate(
+        &array_element_udf(),
+        vec![call.value(0)?, ScalarValue::from(position).into()],
+    )
+}
+
+/// NULL elements are skipped, and a list of nothing else gives NULL.
+fn join(call: &Call) -> Result<ArrayRef> {
+    let (lists, separator) = (call.array(0)?, call.text(1));
+    let (ends, items) = (
+        lists.as_list::<i32>().offsets(),
+        spelt(lists.as_list::<i32>().values())?,
+    );
+    let items = items.as_string_view();
+    call.strict().optional_texts(|row, out| {
+        let mut count = 0;
+        for item in
+            (ends[row] as usize..ends[row + 1] as usize).filter(|&item| items.is_valid(item))
+        {
+            out.extend([
+                if count == 0 { "" } else { separator.at(row) },
+                items.value(item),
+            ]);
+            count += 1;
+        }
+        Ok(count > 0 || ends[row] == ends[row + 1])
+    })
+}
+
+/// A series of dates is one of timestamps.
+fn series(call: &Call) -> Result<ArrayRef> {
+    let item = item_type(call.return_type()).unwrap_or(&DataType::Int64);
+    let args = (0..call.arity()).map(|position| match position {
+        0 | 1 => call.changed(position, |bounds| convert(bounds, item)),
+        _ => call.value(position),
+    });
+    let function = if call.name == "range" {
+        range_udf()
+    } else {
+        gen_series_udf()
+    };
+    call.delegate(&function, args.collect::<Result<_>>()?)
+}
+
+fn map_values(binding: &Binding) -> Result<DataType> {
+    match &binding.types[0] {
+        DataType::Map(entries, _) if let DataType::Struct(parts) = entries.data_type() => {
+            Ok(list_of(parts[1].data_type().clone()))
+        }
+        _ => plan_err!("{} needs a map", binding.name),
+    }
+}
+
+/// A list of the key's value, which is empty if the map lacks the key.
+fn map_extract(call: &Call) -> Result<ArrayRef> {
+    let (maps, wanted) = (call.array(0)?, call.array(1)?);
+    let (maps, key_type) = (maps.as_map(), maps.as_map().key_type());
+    let common =
+        datafusion::logical_expr::binary::comparison_coercion(key_type, wanted.data_type());
+    let common = common.ok_or_else(|| call.error("the key is not of the map's type"))?;
+    let (keys, wanted) = (convert(maps.keys(), &common)?, convert(&wanted, &common)?);
+    let compare = make_comparator(&keys, &wanted, SortOptions::default())?;
+    call.strict_in(1)
+        .mask(select(maps.offsets(), maps.values(), |row, entry| {
+            compare(entry, row).is_eq()
+        })?)
+}
