@@ -8,6 +8,7 @@ use datafusion::common::{DataFusionError, SchemaError};
 use trawl_options::{OptionError, nearest};
 
 use crate::statement::hide_relation_names;
+use crate::wording::reword;
 use crate::{Error, ErrorKind};
 
 /// How many of a table's columns an error lists.
@@ -88,14 +89,15 @@ pub fn from_datafusion(error: DataFusionError) -> Error {
         DataFusionError::Internal(message) => (ErrorKind::Bug, innermost(message)),
         other => (ErrorKind::Bug, other.to_string()),
     };
-    Error::new(kind, hide_relation_names(&message)).with_source(error)
+    Error::new(kind, hide_relation_names(&reword(message))).with_source(error)
 }
 
 /// Signature errors are nested in each other as text, and end with advice for DataFusion's authors.
 fn innermost(message: &str) -> String {
     let reason = message
         .rsplit_once("coercion failed with: Error during planning: ")
-        .map(|(_, reason)| reason);
+        .map(|(_, reason)| reason)
+        .filter(|reason| !reason.contains("Failed to coerce"));
     let message = match reason {
         Some(reason) => reason
             .split(". No function matches")

@@ -1,20 +1,7 @@
 //! Trawl's SQL engine: what the command line, the server and an embedding program all call.
 //!
-//! ```no_run
-//! use futures::TryStreamExt;
-//! use trawl_engine::{Config, Engine, statements};
-//!
-//! # async fn example() -> trawl_engine::Result<()> {
-//! let session = Engine::new(Config::default())?.local_session();
-//! for statement in statements("select count(*) from 'logs/'") {
-//!     let mut rows = session.execute(&statement?).await?;
-//!     while let Some(batch) = rows.try_next().await? {
-//!         println!("{batch:?}");
-//!     }
-//! }
-//! # Ok(())
-//! # }
-//! ```
+//! Make an [`Engine`], take a [`Session`] from it, and give that the [`statements`] of some SQL. The
+//! example `embed` does so: `cargo run -p trawl-engine --example embed -- FILE`.
 //!
 //! A statement flows one way:
 //!
@@ -25,11 +12,13 @@
 //! - `catalog` turns its names into files, views and `system` tables, and runs the DDL.
 //! - `plan` resolves names and gives operators DuckDB's meaning, using `functions`. The scanner
 //!   calls it while binding, since which files are read depends on the plan's filters.
+//! - `copy` writes a query's rows to files, and `temporary` keeps them for the session.
 //! - `distributed` lets an executor run the plan on other processes.
 
 mod activity;
 mod catalog;
 mod context;
+mod copy;
 pub mod distributed;
 mod engine;
 mod error;
@@ -42,16 +31,21 @@ mod run;
 mod session;
 mod statement;
 mod system;
+mod temporary;
 mod user;
+mod wording;
 
+pub use activity::{Progress, Tracker};
 pub use datafusion::common::ScalarValue;
 pub use engine::{Config, Engine};
 pub use error::panic_message;
 pub use home::Home;
 pub use metrics::Metric;
 pub use run::Rows;
-pub use session::Session;
-pub use statement::{Statement, statements};
+pub use session::{Nesting, SavedSettings, Session};
+pub use statement::{Statement, is_complete, redact, split, statements};
+pub use trawl_catalog::Challenge;
+pub use trawl_functions::as_text;
 pub use trawl_options::ByteSize;
 pub use trawl_resources::{Error, ErrorKind, Live, Place, QueryId, Reservation, Result, Share};
 pub use trawl_scanner::Grant;

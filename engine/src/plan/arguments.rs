@@ -1,12 +1,14 @@
 //! Arguments that DataFusion's functions and comparisons would take differently from DuckDB's.
 
+use std::mem::take;
+
 use arrow::datatypes::{DataType, TimeUnit};
-use datafusion::common::{Result, ScalarValue, plan_datafusion_err, plan_err};
+use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::functions::string::expr_fn::replace;
 use datafusion::functions::unicode::expr_fn::character_length;
 use datafusion::logical_expr::{Expr, Like, cast, lit, when};
 
-const MICROS_PER_DAY: i64 = 86_400_000_000;
+use super::values;
 
 fn literal_text(expr: &Expr) -> Option<&str> {
     expr.as_literal()?.try_as_str().flatten()
@@ -20,8 +22,21 @@ pub(super) fn check_to_char(args: &[Expr]) -> Result<()> {
     }
 }
 
-/// Arrow takes a backslash for an escape even when the query names none, so each is doubled.
+/// Arrow takes a backslash for an escape even when the query names none, so each is doubled. It
+/// takes no other escape.
 pub(super) fn like_pattern(like: &Like) -> Option<Expr> {
+    if let Some(escape) = like.escape_char.filter(|escape| *escape != '\\') {
+        let (mut pattern, mut is_escaped) = (String::new(), false);
+        for c in literal_text(&like.pattern)?.chars() {
+            if c == escape && !is_escaped {
+                is_escaped = true;
+                continue;
+            }
+            let needs_escape = take(&mut is_escaped) || c == '\\';
+            pattern.extend(needs_escape.then_some('\\').into_iter().chain([c]));
+        }
+        return (!is_escaped).then(|| lit(pattern));
+    }
     let is_plain = literal_text(&like.pattern).is_some_and(|text| !text.contains('\\'));
     (like.escape_char.is_none() && !is_plain)
         .then(|| replace((*like.pattern).clone(), lit("\\"), lit("\\\\")))
@@ -49,13 +64,6 @@ pub(super) fn mean_input(function: &str, arg: Expr, data_type: &DataType) -> Exp
 
 /// Arrow compares intervals field by field, which makes 48 hours less than a day. As lengths of
 /// time, with DuckDB's month of 30 days, they compare rightly.
-pub(super) fn length_of_time(interval: Expr) -> Result<Expr> {
-    let Some(ScalarValue::IntervalMonthDayNano(Some(value))) = interval.as_literal() else {
-        return Ok(cast(interval, DataType::Duration(TimeUnit::Microsecond)));
-    };
-    let days = i64::from(value.months) * 30 + i64::from(value.days);
-    let micros = (days.checked_mul(MICROS_PER_DAY))
-        .and_then(|micros| micros.checked_add(value.nanoseconds / 1000))
-        .ok_or_else(|| plan_datafusion_err!("an interval is too long to compare"))?;
-    Ok(lit(ScalarValue::DurationMicrosecond(Some(micros))))
+pub(super) fn length_of_time(interval: Expr) -> Expr {
+    values::convert(interval, &DataType::Duration(TimeUnit::Microsecond), false)
 }

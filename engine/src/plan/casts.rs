@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
-use datafusion::functions::core::expr_fn::coalesce;
+use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::functions::datetime::expr_fn::to_local_time;
-use datafusion::functions::regex::expr_fn::regexp_replace;
-use datafusion::logical_expr::{Expr, cast, lit, try_cast};
+use datafusion::logical_expr::{Expr, cast};
 
 use super::types::HUGEINT;
+use super::values;
 use crate::functions::Arithmetic;
 
 /// Returns what Arrow's cast to `to` must be given in place of `expr`.
 pub(super) fn prepare(expr: Expr, from: &DataType, to: &DataType, zone: &Arc<str>) -> Expr {
     use DataType::*;
     match (from, to) {
+        _ if is_ours(from, to) => convert(expr, from, to, zone, false),
         (Float16 | Float32 | Float64, _) if to.is_integer() => {
             Arithmetic::RoundEven.call(vec![cast(expr, Float64)])
         }
@@ -23,7 +23,6 @@ pub(super) fn prepare(expr: Expr, from: &DataType, to: &DataType, zone: &Arc<str
         {
             cast(expr, HUGEINT)
         }
-        (Timestamp(..), _) if to.is_string() => timestamp_text(in_zone(expr, from, zone)),
         (Timestamp(_, Some(_)), Timestamp(_, Some(_))) => expr,
         (Timestamp(_, Some(_)), Timestamp(_, None)) => {
             to_local_time(vec![in_zone(expr, from, zone)])
@@ -40,27 +39,40 @@ pub(super) fn prepare(expr: Expr, from: &DataType, to: &DataType, zone: &Arc<str
     }
 }
 
-/// Arrow writes `2020-01-01T12:00:00.500+01:00` for DuckDB's `2020-01-01 12:00:00.5+01`.
-fn timestamp_text(timestamp: Expr) -> Expr {
-    let edits = [
-        ("T", " "),
-        ("Z", "+00"),
-        (r"(\.\d*[1-9])0+\b", "${1}"),
-        (r"([+-]\d\d):00$", "${1}"),
-    ];
-    edits.into_iter().fold(
-        cast(timestamp, DataType::Utf8),
-        |text, (pattern, replacement)| regexp_replace(text, lit(pattern), lit(replacement), None),
-    )
+/// Whether Arrow would spell, read or round such a cast differently, or lacks it.
+fn is_ours(from: &DataType, to: &DataType) -> bool {
+    use DataType::*;
+    match (from, to) {
+        _ if from == to || from.is_null() => false,
+        (Dictionary(_, values), _) => is_ours(values, to),
+        _ if from.is_string() => !to.is_string() && !matches!(to, Dictionary(..)),
+        (Date32 | Boolean, _) if to.is_string() => false,
+        _ if to.is_string() => !from.is_integer() && !from.is_decimal(),
+        (
+            Timestamp(finer, None),
+            Timestamp(unit @ (TimeUnit::Second | TimeUnit::Millisecond), None),
+        ) => unit < finer,
+        (Duration(_), Interval(_)) => true,
+        (Boolean, other) | (other, Boolean) => other.is_decimal(),
+        (List(_) | LargeList(_) | FixedSizeList(..), List(_)) | (Struct(_), Struct(_)) => true,
+        _ => false,
+    }
 }
 
-/// As [`prepare`], where text that Arrow does not take for an integer would silently be NULL.
+fn convert(expr: Expr, from: &DataType, to: &DataType, zone: &Arc<str>, tries: bool) -> Expr {
+    let to = match to {
+        DataType::Timestamp(unit, Some(_)) => &DataType::Timestamp(*unit, Some(zone.clone())),
+        other => other,
+    };
+    values::convert(in_zone(expr, from, zone), to, tries)
+}
+
+/// As [`prepare`], for TRY_CAST.
 pub(super) fn prepare_try(expr: Expr, from: &DataType, to: &DataType, zone: &Arc<str>) -> Expr {
-    if from.is_string() && to.is_integer() {
-        let rounded = try_cast(try_cast(expr.clone(), HUGEINT), to.clone());
-        return coalesce(vec![try_cast(expr, to.clone()), rounded]);
+    match is_ours(from, to) {
+        true => convert(expr, from, to, zone, true),
+        false => prepare(expr, from, to, zone),
     }
-    prepare(expr, from, to, zone)
 }
 
 /// An instant's days and hours are those of the session's zone, whatever zone its file gave it.

@@ -34,13 +34,7 @@ const COMBINING: [&str; 6] = [
 ];
 
 /// Functions that read the calendar or the clock off an instant.
-const CALENDAR: [&str; 5] = [
-    "date_part",
-    "date_trunc",
-    "to_date",
-    "to_local_time",
-    "concat",
-];
+const CALENDAR: [&str; 4] = ["date_part", "date_trunc", "to_date", "to_local_time"];
 
 #[derive(Debug)]
 pub(super) struct Coercion {
@@ -74,6 +68,13 @@ impl Coercion {
             LogicalPlan::Join(join) => {
                 for (left, right) in &mut join.on {
                     common_type::unify([left, right], &schema, &self.zone)?;
+                }
+            }
+            LogicalPlan::Sort(sort) => {
+                for key in &mut sort.expr {
+                    if matches!(key.expr.get_type(&schema), Ok(DataType::Interval(_))) {
+                        key.expr = arguments::length_of_time(take(&mut key.expr));
+                    }
                 }
             }
             LogicalPlan::Union(union) => {
@@ -126,15 +127,23 @@ impl Coercion {
             }
             _ => Ok(()),
         };
+        let combine = |mut exprs: Vec<&mut Expr>| {
+            common_type::read_literals(&mut exprs, schema, |t| {
+                t.is_numeric() || is_day_or_time(t)
+            })?;
+            unify(exprs)
+        };
         let compare = |mut exprs: Vec<&mut Expr>| {
             for expr in &mut exprs {
                 if matches!(
                     expr.get_type(schema)?,
                     DataType::Interval(_) | DataType::Duration(_)
                 ) {
-                    **expr = arguments::length_of_time(take(expr))?;
+                    **expr = arguments::length_of_time(take(expr));
                 }
             }
+            common_type::read_literals(&mut exprs, schema, is_day_or_time)?;
+            common_type::clamp_times(&mut exprs, schema)?;
             unify(exprs)
         };
         match expr {
@@ -171,7 +180,7 @@ impl Coercion {
                     tests.push(operand);
                     unify(tests)?;
                 }
-                unify(results)
+                combine(results)
             }
             Expr::Cast(cast) => retype(&mut cast.expr, &|expr, from| {
                 casts::prepare(expr, from, cast.field.data_type(), zone)
@@ -187,7 +196,7 @@ impl Coercion {
                 Ok(())
             }
             Expr::ScalarFunction(ScalarFunction { func, args }) => match func.name() {
-                name if COMBINING.contains(&name) => unify(args.iter_mut().collect()),
+                name if COMBINING.contains(&name) => combine(args.iter_mut().collect()),
                 "to_char" => arguments::check_to_char(args).and_then(|()| in_zone(&mut args[0])),
                 "substr" => {
                     if let [text, start, ..] = args.as_mut_slice()
@@ -235,11 +244,15 @@ impl Coercion {
             let operands: Vec<_> = types
                 .chain(outer.iter().map(|(_, operand)| operand.clone()))
                 .collect();
+            let mut types = operands.iter().map(|(data_type, _)| data_type);
             // Text in a union stays text.
-            if outer.is_none() && operands.iter().any(|(data_type, _)| data_type.is_string()) {
-                continue;
-            }
-            let Some(target) = common_type::choose(&operands, &self.zone) else {
+            let target = match types.clone().find(|data_type| data_type.is_string()) {
+                Some(text) if outer.is_none() => {
+                    (types.any(|t| t.is_floating() || t.is_temporal())).then(|| text.clone())
+                }
+                _ => common_type::choose(&operands, &self.zone),
+            };
+            let Some(target) = target else {
                 continue;
             };
             let convert = |expr, from| common_type::convert(expr, from, &target, &self.zone);
@@ -264,6 +277,10 @@ impl Coercion {
         }
         Ok(())
     }
+}
+
+fn is_day_or_time(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Date32 | DataType::Time64(_))
 }
 
 /// Replaces integer operators and casts of times before the optimizer can fold or move them.

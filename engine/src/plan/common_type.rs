@@ -10,7 +10,7 @@ use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
 
-use super::casts;
+use super::{casts, values};
 
 /// A value's type, and whether the value is the same for all rows.
 pub(super) type Operand = (DataType, bool);
@@ -31,6 +31,83 @@ pub(super) fn unify<'a>(
         *expr = convert(std::mem::take(expr), from, &target, zone);
     }
     Ok(())
+}
+
+/// Reads each text literal as the type of the other values, if they have one that `takes_text`, and
+/// the literal is one of that type.
+pub(super) fn read_literals(
+    exprs: &mut [&mut Expr],
+    schema: &DFSchema,
+    takes_text: fn(&DataType) -> bool,
+) -> Result<()> {
+    let is_text = |expr: &Expr| matches!(expr.as_literal(), Some(ScalarValue::Utf8(Some(_))));
+    if !exprs.iter().any(|expr| is_text(expr)) {
+        return Ok(());
+    }
+    let others = exprs.iter().filter(|expr| !is_text(expr));
+    let mut types = others
+        .map(|expr| expr.get_type(schema))
+        .collect::<Result<Vec<_>>>()?;
+    types.retain(|data_type| !data_type.is_null());
+    types.dedup();
+    let [target] = &types[..] else {
+        return Ok(());
+    };
+    for expr in exprs
+        .iter_mut()
+        .filter(|expr| takes_text(target) && is_text(expr))
+    {
+        let value = values::convert(Expr::clone(expr), target, false);
+        if value.as_literal().is_some() {
+            **expr = value;
+        }
+    }
+    Ok(())
+}
+
+/// Where nanoseconds are compared, a constant beyond their range becomes the end of that range.
+pub(super) fn clamp_times(exprs: &mut [&mut Expr], schema: &DFSchema) -> Result<()> {
+    let nanos_per_micro = 1000;
+    let is_beyond = |micros: &i64| micros.checked_mul(nanos_per_micro).is_none();
+    let sign = |expr: &&mut Expr| constant_micros(expr).filter(is_beyond).map(i64::signum);
+    if exprs.iter().all(|expr| sign(expr).is_none()) {
+        return Ok(());
+    }
+    let mut zones = Vec::new();
+    for expr in exprs.iter() {
+        if let DataType::Timestamp(TimeUnit::Nanosecond, zone) = expr.get_type(schema)? {
+            zones.push(zone);
+        }
+    }
+    for expr in exprs {
+        if let Some((sign, zone)) = sign(expr).zip(zones.first()) {
+            **expr = lit(ScalarValue::TimestampNanosecond(
+                Some(sign * i64::MAX),
+                zone.clone(),
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Roughly when a literal, a cast of one or a parameter is, if it is a time.
+fn constant_micros(expr: &Expr) -> Option<i64> {
+    match expr {
+        Expr::Cast(cast) => constant_micros(&cast.expr),
+        Expr::ScalarFunction(call) if call.name() == "arrow_cast" => {
+            constant_micros(call.args.first()?)
+        }
+        Expr::Literal(ScalarValue::TimestampMicrosecond(micros, _), _) => *micros,
+        Expr::Literal(ScalarValue::Date32(days), _) => {
+            Some(i64::from((*days)?).saturating_mul(86_400_000_000))
+        }
+        Expr::Literal(value, _) => Some(
+            values::local_time(value.try_as_str()??)?
+                .and_utc()
+                .timestamp_micros(),
+        ),
+        _ => None,
+    }
 }
 
 pub(super) fn is_constant(expr: &Expr) -> bool {
@@ -100,6 +177,9 @@ pub(super) fn convert(expr: Expr, from: &DataType, target: &DataType, zone: &Arc
             cast(lit(format!("{digits}e{}", -scale)), DataType::Float64)
         }
         (_, DataType::Timestamp(..)) if is_time || from.is_string() => {
+            cast(casts::prepare(expr, from, target, zone), target.clone())
+        }
+        _ if target.is_string() && (from.is_floating() || from.is_temporal()) => {
             cast(casts::prepare(expr, from, target, zone), target.clone())
         }
         _ if target.is_floating() && (from.is_decimal() || from.is_string()) => {

@@ -1,18 +1,21 @@
 //! A parsed query and its bound relations become a plan.
 
 mod arguments;
+mod blame;
 mod casts;
+mod coalesce;
 mod coercion;
 mod common_type;
+mod conversion;
+mod hoist;
+mod lateral;
 mod names;
 mod operators;
 mod provider;
-mod scope;
-mod select_list;
 mod summary;
-pub(crate) mod text;
 mod tree;
 pub(crate) mod types;
+pub(crate) mod values;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -33,6 +36,7 @@ use datafusion::sql::planner::{PlannerContext, SqlToRel};
 use datafusion::sql::sqlparser::ast;
 
 use self::coercion::Coercion;
+use self::names::Resolved;
 use self::operators::Operators;
 use self::provider::Provider;
 pub(crate) use self::tree::{Source, Tree};
@@ -78,6 +82,8 @@ impl Planner {
         expr_planners.insert(0, Arc::new(Operators));
         let mut scalars = SessionStateDefaults::default_scalar_functions();
         scalars.push(Arc::new(functions::timezone()));
+        scalars.push(coalesce::function());
+        scalars.extend(values::functions());
         let mut aggregates = SessionStateDefaults::default_aggregate_functions();
         aggregates.push(Arc::new(functions::sum()));
         let mut state = SessionStateBuilder::new()
@@ -115,7 +121,11 @@ impl Planner {
             .chain(state.aggregate_functions().keys())
             .chain(state.window_functions().keys())
             .collect();
-        names.into_iter().cloned().collect()
+        names
+            .into_iter()
+            .filter(|name| !name.starts_with('#'))
+            .cloned()
+            .collect()
     }
 
     pub fn zone(&self) -> &str {
@@ -143,7 +153,8 @@ impl Planner {
         SqlToRel::new(&provider)
             .sql_to_expr(null, &schema, &mut PlannerContext::new())
             .and_then(|null| null.get_type(&schema))
-            .map_err(|error| from_datafusion(error).context(format_args!("the type of {column}")))
+            .map_err(|error| from_datafusion(error).with_place(None))
+            .map_err(|error| error.context(format_args!("the type of {column}")))
     }
 
     /// The optimized plan of `tree`, given a table for each of its [`Source::Files`].
@@ -154,18 +165,28 @@ impl Planner {
         values: &[ast::Expr],
         started: DateTime<Utc>,
     ) -> PlanResult<LogicalPlan> {
-        let analyzed = || {
-            let plan = self.translate(tree, files, values, started)?;
-            (self.analyzer).execute_and_check(plan, self.state.config_options(), |_, _| {})
+        let levels = tree.depth() + tree.tables();
+        let attempt = |provider: &Provider| {
+            let (plan, resolved) = self.translate(tree, files, values, started)?;
+            let optimized = depth::with_stack(levels + resolved.grown, || {
+                let plan = (self.analyzer)
+                    .execute_and_check(plan, self.state.config_options(), |_, _| {})
+                    .map_err(|error| blame::locate(error, &tree.query.ast, &[], self))?;
+                self.state.optimizer().optimize(plan, provider, |_, _| {})
+            })?;
+            match resolved.headings {
+                Some(headings) => tree::headed(optimized, headings),
+                None => Ok(optimized),
+            }
         };
-        depth::with_stack(tree.depth() + tree.tables(), || {
-            let (optimizer, mut provider) = (self.state.optimizer(), self.provider(&[], started));
-            match optimizer.optimize(analyzed()?, &provider, |_, _| {}) {
+        depth::with_stack(levels, || {
+            let mut provider = self.provider(&[], started);
+            match attempt(&provider) {
                 // Pushing a struct's fields down fails where a subquery gives one column another's name.
                 Err(error) if matches!(error.find_root(), DataFusionError::SchemaError(..)) => {
                     let options = Arc::make_mut(&mut provider.options);
                     options.optimizer.enable_leaf_expression_pushdown = false;
-                    optimizer.optimize(analyzed()?, &provider, |_, _| {})
+                    attempt(&provider)
                 }
                 optimized => optimized,
             }
@@ -179,7 +200,8 @@ impl Planner {
         files: &[Arc<dyn TableProvider>],
         values: &[ast::Expr],
         started: DateTime<Utc>,
-    ) -> PlanResult<LogicalPlan> {
+    ) -> PlanResult<(LogicalPlan, Resolved)> {
+        let mut grown = 0;
         let relations = tree.sources.iter().map(|source| match source {
             Source::Files(index) => Ok(files[*index].clone()),
             Source::System(table) => Ok(table.clone()),
@@ -187,9 +209,12 @@ impl Planner {
                 name,
                 columns,
                 tree,
-            } => self
-                .translate(tree, files, &[], started)
-                .and_then(|plan| tree::view(plan, columns))
+            } => (self.translate(tree, files, &[], started))
+                .and_then(|(plan, resolved)| {
+                    grown = resolved.grown.max(grown);
+                    let headings = tree::headings(&plan, resolved.headings);
+                    tree::view(plan, columns, &headings)
+                })
                 .map_err(|error| {
                     let error = from_datafusion(error).with_place(None);
                     external(error.context(format_args!("view {name}")))
@@ -198,19 +223,42 @@ impl Planner {
         let relations = relations.collect::<PlanResult<Vec<_>>>()?;
         let mut ast = tree.query.ast.clone();
         parameters::substitute(&mut ast, values);
-        names::resolve(&mut ast, &relations).map_err(external)?;
-        let plan = SqlToRel::new(&self.provider(&relations, started))
-            .sql_statement_to_plan(ast::Statement::Query(Box::new(ast)))?;
-        check_depth(&plan, tree.depth())?;
-        if !tree.query.summarized {
-            return Ok(plan);
+        let mut resolved =
+            names::resolve(&mut ast, &relations, &self.state, tree.depth()).map_err(external)?;
+        resolved.grown = resolved.grown.max(grown);
+        let mut plan = depth::with_stack(resolved.grown, || {
+            SqlToRel::new(&self.provider(&relations, started))
+                .sql_statement_to_plan(ast::Statement::Query(Box::new(ast)))
+                .map_err(|error| blame::locate(error, &tree.query.ast, &resolved.unmatched, self))
+        })?;
+        if resolved.has_lateral {
+            plan = lateral::flatten(plan)?;
         }
+        if resolved.has_correlation {
+            plan = hoist::out_of_aggregates(plan)?;
+        }
+        check_depth(&plan, tree.depth() + resolved.grown)?;
+        if !tree.query.summarized {
+            return Ok((plan, resolved));
+        }
+        let headings = tree::headings(&plan, resolved.headings);
+        let query = summary::query(plan.schema().as_arrow(), &headings).map_err(external)?;
         let summary = Tree {
-            query: Arc::new(summary::query(plan.schema().as_arrow()).map_err(external)?),
+            query: Arc::new(query),
             sources: vec![Source::Files(0)],
         };
-        let numbered = summary::numbered(plan.schema().fields().len());
-        self.translate(&summary, &[tree::view(plan, &numbered)?], &[], started)
+        let table = tree::view(plan, &summary::numbered(headings.len()), &headings)?;
+        let (plan, _) = depth::with_stack(summary.depth(), || {
+            self.translate(&summary, &[table], &[], started)
+        })?;
+        let grown = resolved.grown + summary.depth();
+        Ok((
+            plan,
+            Resolved {
+                grown,
+                ..Resolved::default()
+            },
+        ))
     }
 }
 

@@ -8,10 +8,11 @@ use datafusion::functions::math::expr_fn::power;
 use datafusion::logical_expr::planner::{
     ExprPlanner, PlannerResult, RawAggregateExpr, RawBinaryExpr, RawFieldAccessExpr, RawWindowExpr,
 };
-use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, cast};
+use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, cast, lit};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
-use super::scope::find_field;
+use super::names::find_field;
+use super::values::{self, Builtin};
 use crate::functions::Arithmetic;
 
 #[derive(Debug)]
@@ -29,17 +30,39 @@ impl ExprPlanner for Operators {
             mut right,
         } = expr;
         let planned = match op {
+            BinaryOperator::Multiply if is(&right, schema, is_interval) => {
+                values::scale_interval(Builtin::MultiplyInterval, right, left)
+            }
+            BinaryOperator::Multiply if is(&left, schema, is_interval) => {
+                values::scale_interval(Builtin::MultiplyInterval, left, right)
+            }
+            BinaryOperator::Divide
+                if is(&left, schema, is_interval) && !is(&right, schema, is_interval) =>
+            {
+                values::scale_interval(Builtin::DivideInterval, left, right)
+            }
             BinaryOperator::Divide => Arithmetic::Divide.call(vec![left, right]),
             BinaryOperator::DuckIntegerDivide => Arithmetic::IntegerDivide.call(vec![left, right]),
+            // DataFusion would append the NULL.
+            BinaryOperator::StringConcat if let Some(null) = null_list(&left, &right, schema) => {
+                null
+            }
             // The dialect parses `^` to this.
             BinaryOperator::BitwiseXor => power(
                 cast(left, DataType::Float64),
                 cast(right, DataType::Float64),
             ),
             _ => {
-                if matches!(op, BinaryOperator::Plus | BinaryOperator::Minus) {
-                    left = timestamp_if_date(left, &right, schema);
-                    right = timestamp_if_date(right, &left, schema);
+                match op {
+                    BinaryOperator::Plus | BinaryOperator::Minus => {
+                        left = timestamp_if_date(left, &right, schema);
+                        right = timestamp_if_date(right, &left, schema);
+                    }
+                    BinaryOperator::StringConcat => [left, right] = as_texts([left, right], schema),
+                    BinaryOperator::Eq | BinaryOperator::NotEq => {
+                        [left, right] = as_flags(left, right, schema)
+                    }
+                    _ => {}
                 }
                 return Ok(PlannerResult::Original(RawBinaryExpr { op, left, right }));
             }
@@ -89,7 +112,23 @@ impl ExprPlanner for Operators {
         {
             name.clone_from(field.name());
         }
-        Ok(PlannerResult::Original(access))
+        let (first, last) = match &access.field_access {
+            GetFieldAccess::ListIndex { key } => (key, key),
+            GetFieldAccess::ListRange {
+                start,
+                stop,
+                stride,
+            } if **stride == lit(1i64) => (start, stop),
+            _ => return Ok(PlannerResult::Original(access)),
+        };
+        Ok(match is(&access.expr, schema, DataType::is_string) {
+            true => PlannerResult::Planned(values::slice(
+                access.expr,
+                (**first).clone(),
+                (**last).clone(),
+            )),
+            false => PlannerResult::Original(access),
+        })
     }
 }
 
@@ -105,21 +144,53 @@ fn name_cast(arg: &mut Expr) {
     }
 }
 
+fn is(expr: &Expr, schema: &DFSchema, test: fn(&DataType) -> bool) -> bool {
+    expr.get_type(schema)
+        .is_ok_and(|data_type| test(&data_type))
+}
+
+fn is_interval(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Interval(_) | DataType::Duration(_))
+}
+
+/// `||` joins lists and blobs as they are, and anything else as text.
+fn as_texts(operands: [Expr; 2], schema: &DFSchema) -> [Expr; 2] {
+    let is_other = |t: &DataType| t.is_numeric() || t.is_temporal() || *t == DataType::Boolean;
+    operands.map(|operand| match is(&operand, schema, is_other) {
+        true => cast(operand, DataType::Utf8),
+        false => operand,
+    })
+}
+
+fn null_list(left: &Expr, right: &Expr, schema: &DFSchema) -> Option<Expr> {
+    let other = match (left.as_literal(), right.as_literal()) {
+        (Some(ScalarValue::Null), _) => right,
+        (_, Some(ScalarValue::Null)) => left,
+        _ => return None,
+    };
+    let list = other.get_type(schema).ok().filter(DataType::is_list)?;
+    ScalarValue::try_new_null(&list).ok().map(lit)
+}
+
+/// `flag = 1` and `flag = 'true'`.
+fn as_flags(left: Expr, right: Expr, schema: &DFSchema) -> [Expr; 2] {
+    let is_flag = || is(&left, schema, |t| *t == DataType::Boolean);
+    match right.as_literal() {
+        Some(ScalarValue::Int64(Some(bit @ (0 | 1)))) if is_flag() => [left, lit(*bit == 1)],
+        Some(ScalarValue::Utf8(_)) if is_flag() => [left, cast(right, DataType::Boolean)],
+        _ => [left, right],
+    }
+}
+
 /// A date plus an interval is a timestamp: DataFusion would drop the hours.
 fn timestamp_if_date(operand: Expr, other: &Expr, schema: &DFSchema) -> Expr {
     // Typing a computed operand walks it, so a chain of sums is ruled out by its cheaper side.
-    let is =
-        |expr: &Expr, test: fn(&DataType) -> bool| expr.get_type(schema).is_ok_and(|t| test(&t));
     let is_date = || {
-        is(&operand, |t| {
+        is(&operand, schema, |t| {
             matches!(t, DataType::Date32 | DataType::Date64)
         })
     };
-    let is_interval = || {
-        is(other, |t| {
-            matches!(t, DataType::Interval(_) | DataType::Duration(_))
-        })
-    };
+    let is_interval = || is(other, schema, is_interval);
     let both = match other {
         Expr::BinaryExpr(_) => is_date() && is_interval(),
         _ => is_interval() && is_date(),

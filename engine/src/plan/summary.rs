@@ -27,10 +27,10 @@ pub(super) fn numbered(width: usize) -> Vec<String> {
     (0..width).map(|at| format!("c{at}")).collect()
 }
 
-pub(super) fn query(schema: &Schema) -> Result<Query> {
+pub(super) fn query(schema: &Schema, names: &[String]) -> Result<Query> {
     let columns = numbered(schema.fields().len());
-    let rows: Vec<_> = (schema.fields().iter().zip(&columns))
-        .map(|(field, column)| row(field.name(), field.data_type(), column))
+    let rows: Vec<_> = (schema.fields().iter().zip(names).zip(&columns))
+        .map(|((field, name), column)| row(name, field.data_type(), column))
         .collect();
     let lists = HEADINGS.iter().enumerate().map(|(at, heading)| {
         let cells: Vec<_> = rows.iter().map(|row| row[at].as_str()).collect();

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
 use datafusion::catalog::view::ViewTable;
-use datafusion::common::{Result, plan_err};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::common::{Result, TableReference, plan_err};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Projection};
 use trawl_catalog::TableName;
 
-use crate::statement::Query;
+use crate::statement::{Query, relation_name};
 
 pub(crate) struct Tree {
     pub query: Arc<Query>,
@@ -47,8 +47,29 @@ impl Tree {
     }
 }
 
+/// What the user calls the columns of `plan`, which are `wanted` if that is given.
+pub(super) fn headings(plan: &LogicalPlan, wanted: Option<Vec<String>>) -> Vec<String> {
+    let fields = plan.schema().fields();
+    // Unnesting a computed struct makes more columns than were selected.
+    (wanted.filter(|wanted| wanted.len() == fields.len()))
+        .unwrap_or_else(|| fields.iter().map(|field| field.name().clone()).collect())
+}
+
+/// `plan` with its columns renamed. Each is given a table of its own, so a name may be repeated.
+pub(super) fn headed(plan: LogicalPlan, wanted: Vec<String>) -> Result<LogicalPlan> {
+    let columns = (plan.schema().columns().into_iter()).zip(headings(&plan, Some(wanted)));
+    let renamed = columns.enumerate().map(|(at, (column, heading))| {
+        Expr::Column(column).alias_qualified(Some(TableReference::bare(relation_name(at))), heading)
+    });
+    Projection::try_new(renamed.collect(), Arc::new(plan)).map(LogicalPlan::Projection)
+}
+
 /// A table that DataFusion replaces with `plan`. A name that repeats becomes `name_1`.
-pub(super) fn view(plan: LogicalPlan, declared: &[String]) -> Result<Arc<dyn TableProvider>> {
+pub(super) fn view(
+    plan: LogicalPlan,
+    declared: &[String],
+    headings: &[String],
+) -> Result<Arc<dyn TableProvider>> {
     let columns = plan.schema().columns();
     if declared.len() > columns.len() {
         let (named, given) = (declared.len(), columns.len());
@@ -56,7 +77,7 @@ pub(super) fn view(plan: LogicalPlan, declared: &[String]) -> Result<Arc<dyn Tab
     }
     let mut taken = HashSet::new();
     let renamed = columns.into_iter().enumerate().map(|(at, column)| {
-        let wanted = declared.get(at).unwrap_or(&column.name);
+        let wanted = declared.get(at).unwrap_or(&headings[at]);
         let mut name = wanted.clone();
         for repeat in 1.. {
             if taken.insert(name.clone()) {

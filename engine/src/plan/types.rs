@@ -1,4 +1,4 @@
-//! SQL's names for types, in both directions, as DuckDB has them.
+//! SQL's names for types, as DuckDB has them.
 
 use std::sync::Arc;
 
@@ -6,7 +6,13 @@ use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, FieldRef, TimeUnit};
 use datafusion::common::Result;
 use datafusion::common::datatype::DataTypeExt;
 use datafusion::logical_expr::planner::TypePlanner;
-use datafusion::sql::sqlparser::ast::{self, ExactNumberInfo, TimezoneInfo};
+use datafusion::sql::sqlparser::ast::{self, ExactNumberInfo, Spanned, TimezoneInfo};
+pub(crate) use trawl_functions::sql_name;
+use trawl_options::nearest;
+
+use crate::Error;
+use crate::error::external;
+use crate::statement::place;
 
 /// What integers are summed into.
 pub(crate) const HUGEINT: DataType = DataType::Decimal128(DECIMAL128_MAX_PRECISION, 0);
@@ -27,88 +33,75 @@ impl TypePlanner for SqlTypes {
                 DataType::Timestamp(TimeUnit::Microsecond, Some(self.zone.clone()))
             }
             Sql::Timestamp(None, _) | Sql::Datetime(None) => timestamp(TimeUnit::Microsecond),
-            Sql::Decimal(ExactNumberInfo::None) | Sql::Numeric(ExactNumberInfo::None) => {
-                DataType::Decimal128(18, 3)
-            }
-            Sql::Float(ExactNumberInfo::Precision(25..)) => DataType::Float64,
-            Sql::HugeInt => HUGEINT,
-            Sql::UTinyInt => DataType::UInt8,
-            Sql::USmallInt => DataType::UInt16,
-            Sql::UBigInt => DataType::UInt64,
-            Sql::Blob(None) => DataType::Binary,
-            Sql::Custom(name, _) => match name.to_string().to_uppercase().as_str() {
-                "UINTEGER" => DataType::UInt32,
-                "TIMESTAMP_S" => timestamp(TimeUnit::Second),
-                "TIMESTAMP_MS" => timestamp(TimeUnit::Millisecond),
-                "TIMESTAMP_NS" => timestamp(TimeUnit::Nanosecond),
+            Sql::Decimal(size) | Sql::Numeric(size) | Sql::Dec(size) => match *size {
+                ExactNumberInfo::None => DataType::Decimal128(18, 3),
+                ExactNumberInfo::Precision(digits @ 1..=38) => {
+                    DataType::Decimal128(digits as u8, 0)
+                }
+                ExactNumberInfo::PrecisionAndScale(digits @ 1..=38, scale @ 0..)
+                    if scale as u64 <= digits =>
+                {
+                    DataType::Decimal128(digits as u8, scale as i8)
+                }
                 _ => return Ok(None),
             },
+            Sql::Float(ExactNumberInfo::Precision(25..)) => DataType::Float64,
+            Sql::HugeInt | Sql::Int128 => HUGEINT,
+            Sql::Int16 => DataType::Int16,
+            Sql::Int32 | Sql::Signed => DataType::Int32,
+            Sql::Int64 => DataType::Int64,
+            Sql::UTinyInt | Sql::UInt8 => DataType::UInt8,
+            Sql::USmallInt | Sql::UInt16 => DataType::UInt16,
+            Sql::UInt32 => DataType::UInt32,
+            Sql::UBigInt | Sql::UInt64 => DataType::UInt64,
+            Sql::Blob(None) | Sql::Binary(None) | Sql::Varbinary(None) => DataType::Binary,
+            Sql::JSON
+            | Sql::Uuid
+            | Sql::Nvarchar(_)
+            | Sql::Character(_)
+            | Sql::CharacterVarying(_) => DataType::Utf8View,
+            Sql::Custom(name, _) => named(name)?,
             _ => return Ok(None),
         };
         Ok(Some(data_type.into_nullable_field_ref()))
     }
 }
 
-pub(crate) fn sql_name(data_type: &DataType) -> String {
-    use DataType::*;
-    let name = match data_type {
-        Null => "NULL",
-        Boolean => "BOOLEAN",
-        Int8 => "TINYINT",
-        Int16 => "SMALLINT",
-        Int32 => "INTEGER",
-        Int64 => "BIGINT",
-        UInt8 => "UTINYINT",
-        UInt16 => "USMALLINT",
-        UInt32 => "UINTEGER",
-        UInt64 => "UBIGINT",
-        Float16 | Float32 => "FLOAT",
-        Float64 => "DOUBLE",
-        Utf8 | LargeUtf8 | Utf8View => "VARCHAR",
-        Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => "BLOB",
-        Date32 | Date64 => "DATE",
-        Time32(_) | Time64(_) => "TIME",
-        Timestamp(_, Some(_)) => "TIMESTAMP WITH TIME ZONE",
-        Timestamp(TimeUnit::Nanosecond, None) => "TIMESTAMP_NS",
-        Timestamp(_, None) => "TIMESTAMP",
-        Duration(_) | Interval(_) => "INTERVAL",
-        Decimal32(precision, scale)
-        | Decimal64(precision, scale)
-        | Decimal128(precision, scale)
-        | Decimal256(precision, scale) => return format!("DECIMAL({precision},{scale})"),
-        List(item) | LargeList(item) | ListView(item) | LargeListView(item) => {
-            return format!("{}[]", sql_name(item.data_type()));
-        }
-        FixedSizeList(item, size) => return format!("{}[{size}]", sql_name(item.data_type())),
-        Struct(fields) => return format!("STRUCT({})", members(fields.iter())),
-        Union(fields, _) => {
-            return format!("UNION({})", members(fields.iter().map(|(_, field)| field)));
-        }
-        Map(entries, _) => {
-            let Struct(parts) = entries.data_type() else {
-                return "MAP".to_owned();
-            };
-            let parts: Vec<_> = parts
-                .iter()
-                .map(|part| sql_name(part.data_type()))
-                .collect();
-            return format!("MAP({})", parts.join(", "));
-        }
-        Dictionary(_, values) => return sql_name(values),
-        RunEndEncoded(_, values) => return sql_name(values.data_type()),
-    };
-    name.to_owned()
-}
+/// The names that the parser does not know.
+const OTHER_NAMES: [(&str, DataType); 10] = [
+    ("BPCHAR", DataType::Utf8View),
+    ("INT1", DataType::Int8),
+    ("LOGICAL", DataType::Boolean),
+    ("LONG", DataType::Int64),
+    ("SHORT", DataType::Int16),
+    (
+        "TIMESTAMP_MS",
+        DataType::Timestamp(TimeUnit::Millisecond, None),
+    ),
+    (
+        "TIMESTAMP_NS",
+        DataType::Timestamp(TimeUnit::Nanosecond, None),
+    ),
+    ("TIMESTAMP_S", DataType::Timestamp(TimeUnit::Second, None)),
+    (
+        "TIMESTAMP_US",
+        DataType::Timestamp(TimeUnit::Microsecond, None),
+    ),
+    ("UINTEGER", DataType::UInt32),
+];
 
-fn members<'a>(fields: impl Iterator<Item = &'a FieldRef>) -> String {
-    let member = |field: &FieldRef| {
-        let (name, data_type) = (field.name(), sql_name(field.data_type()));
-        match name.starts_with(char::is_alphabetic)
-            && name.chars().all(|c| c.is_alphanumeric() || c == '_')
-        {
-            true => format!("{name} {data_type}"),
-            false => format!("\"{}\" {data_type}", name.replace('"', "\"\"")),
-        }
-    };
-    fields.map(member).collect::<Vec<_>>().join(", ")
+const USUAL_NAMES: &str = "BIGINT BLOB BOOLEAN DATE DATETIME DECIMAL DOUBLE FLOAT HUGEINT INT INTEGER \
+    INTERVAL JSON SMALLINT STRING TEXT TIME TIMESTAMP TIMESTAMPTZ TINYINT UBIGINT UUID VARCHAR";
+
+fn named(name: &ast::ObjectName) -> Result<DataType> {
+    let written = name.to_string();
+    let found = (OTHER_NAMES.into_iter()).find(|(known, _)| known.eq_ignore_ascii_case(&written));
+    found.map(|(_, data_type)| data_type).ok_or_else(|| {
+        let known = USUAL_NAMES
+            .split(' ')
+            .chain(OTHER_NAMES.map(|(known, _)| known));
+        let hint = nearest(&written, known).map(|meant| format!("; did you mean {meant}?"));
+        let message = format!("type {written} does not exist{}", hint.unwrap_or_default());
+        external(Error::invalid(message).with_place(place(name.span())))
+    })
 }

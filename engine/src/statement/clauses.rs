@@ -1,10 +1,13 @@
 //! Refuses the clauses that parse, but that DataFusion would ignore or answer wrongly.
 
+use std::ops::ControlFlow;
+
 use datafusion::sql::sqlparser::ast::{
-    Expr, FunctionArgumentClause, FunctionArguments, GroupByExpr, NamedWindowExpr, Query, Select,
-    SetExpr, SetOperator, SetQuantifier, TableFactor, WindowSpec, WindowType,
+    Expr, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments, GroupByExpr,
+    JoinOperator, Query, Select, SetExpr, TableFactor, visit_expressions,
 };
 
+use super::called;
 use crate::Result;
 use crate::error::unsupported;
 
@@ -35,16 +38,7 @@ pub(super) fn check_query(query: &Query) -> Result<()> {
 fn check_body(body: &SetExpr) -> Result<()> {
     match body {
         SetExpr::Select(_) | SetExpr::Query(_) | SetExpr::Values(_) => Ok(()),
-        SetExpr::SetOperation {
-            left,
-            op,
-            set_quantifier,
-            right,
-        } => {
-            // DataFusion plans these as semi and anti joins, which do not count duplicates.
-            if *op != SetOperator::Union && *set_quantifier == SetQuantifier::All {
-                return Err(unsupported(format_args!("{op} ALL")));
-            }
+        SetExpr::SetOperation { left, right, .. } => {
             check_body(left)?;
             check_body(right)
         }
@@ -63,21 +57,25 @@ pub(super) fn check_select(select: &Select) -> Result<()> {
         (!select.distribute_by.is_empty(), "DISTRIBUTE BY"),
         (select.value_table_mode.is_some(), "SELECT AS"),
         (!modifiers.is_empty(), "GROUP BY … WITH"),
-    ])?;
-    select
-        .named_window
-        .iter()
-        .try_for_each(|window| match &window.1 {
-            NamedWindowExpr::WindowSpec(spec) => check_window(spec),
-            NamedWindowExpr::NamedWindow(_) => Ok(()),
-        })
+        (
+            counts_a_padded_table(select),
+            "count(table.*) over an outer join",
+        ),
+    ])
 }
 
-fn check_window(spec: &WindowSpec) -> Result<()> {
-    refuse([(
-        spec.window_name.is_some(),
-        "a window that extends another window",
-    )])
+/// DataFusion would count the rows in which the table has no part.
+fn counts_a_padded_table(select: &Select) -> bool {
+    use JoinOperator::{CrossJoin, Inner, Join};
+    let mut joins = select.from.iter().flat_map(|table| &table.joins);
+    let find_count = |expr: &Expr| match called(expr, "count") {
+        Some([FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(_))]) => {
+            ControlFlow::Break(())
+        }
+        _ => ControlFlow::Continue(()),
+    };
+    joins.any(|join| !matches!(join.join_operator, Join(_) | Inner(_) | CrossJoin(_)))
+        && visit_expressions(select, find_count).is_break()
 }
 
 pub(super) fn check_table(factor: &TableFactor) -> Result<()> {
@@ -91,10 +89,9 @@ pub(super) fn check_table(factor: &TableFactor) -> Result<()> {
             with_ordinality,
             partitions,
             json_path,
-            sample,
+            sample: _,
             index_hints,
         } => refuse([
-            (sample.is_some(), "TABLESAMPLE"),
             (*with_ordinality, "WITH ORDINALITY"),
             (version.is_some(), "AS OF"),
             (!partitions.is_empty(), "PARTITION"),
@@ -108,10 +105,11 @@ pub(super) fn check_table(factor: &TableFactor) -> Result<()> {
                 "SETTINGS",
             ),
         ]),
-        TableFactor::Derived { sample, .. } => refuse([(sample.is_some(), "TABLESAMPLE")]),
-        TableFactor::UNNEST { .. } | TableFactor::NestedJoin { .. } => Ok(()),
-        TableFactor::Pivot { .. } => Err(unsupported("PIVOT")),
-        TableFactor::Unpivot { .. } => Err(unsupported("UNPIVOT")),
+        TableFactor::Derived { .. }
+        | TableFactor::UNNEST { .. }
+        | TableFactor::NestedJoin { .. }
+        | TableFactor::Pivot { .. }
+        | TableFactor::Unpivot { .. } => Ok(()),
         TableFactor::Function { .. } => Err(unsupported("LATERAL before a table function")),
         _ => Err(unsupported("this kind of table expression")),
     }
@@ -125,9 +123,6 @@ pub(super) fn check_expr(expr: &Expr) -> Result<()> {
             ..
         } => Err(unsupported("SIMILAR TO … ESCAPE")),
         Expr::Function(function) => {
-            if let Some(WindowType::WindowSpec(spec)) = &function.over {
-                check_window(spec)?;
-            }
             let ordered = matches!(&function.args, FunctionArguments::List(list)
                 if list.clauses.iter().any(|c| matches!(c, FunctionArgumentClause::OrderBy(_))));
             refuse([

@@ -10,8 +10,8 @@ use datafusion::common::ScalarValue;
 use datafusion::sql::sqlparser::ast::{DataType, Expr, Query, Value, visit_expressions_mut};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
+use super::build::{call, cast, string};
 use super::place;
-use super::rewrite::{call, cast, string};
 use crate::error::{from_datafusion, unsupported};
 use crate::{Error, Result};
 
@@ -51,7 +51,7 @@ pub(super) fn number(tokens: &mut [TokenWithSpan]) -> Result<(usize, Vec<String>
     Ok((unnumbered + highest + names.len(), names))
 }
 
-fn position(placeholder: &str) -> Option<usize> {
+pub(super) fn position(placeholder: &str) -> Option<usize> {
     placeholder.get(1..)?.parse().ok()
 }
 

@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan, Tokenize
 
 use super::dialect::TrawlDialect;
 use super::kind::{parse_kind, shown};
-use super::{Kind, Output, Query, depth, parameters, relation, syntax_error, text};
+use super::{Kind, Output, Query, depth, parameters, relation, respell, syntax_error, text};
 use crate::{Error, Result};
 
 /// One parsed statement. It belongs to no session, and can be executed any number of times.
@@ -89,7 +89,7 @@ pub(super) fn parse(mut tokens: Vec<TokenWithSpan>) -> Result<Statement> {
     let written = tokens.iter().take(text::MAX_SHOWN_BYTES).cloned().collect();
     let (parameters, names) = parameters::number(&mut tokens)?;
     let kind = parse_with(tokens, parse_kind)?;
-    if parameters > 0 && !matches!(kind, Kind::Query(..)) {
+    if parameters > 0 && !kind.runs_a_query() {
         return Err(Error::invalid("only a query can have parameters"));
     }
     let shown = text::shortened(shown(&kind, written)).into();
@@ -108,7 +108,7 @@ pub(super) fn parse_with<T>(
     let depth = depth::measure(&tokens)?;
     depth::with_stack(depth, || match grammar(tokens.clone(), depth) {
         Ok(parsed) => Ok(parsed),
-        Err(Failure::Refused(error)) => Err(error),
+        Err(Failure::Refused(error)) => Err(syntax_error::locate(error, &tokens)),
         Err(Failure::Syntax(_)) => {
             let masked = tokens.iter().cloned().map(syntax_error::mask);
             match grammar(masked.collect(), depth) {
@@ -163,7 +163,7 @@ pub(super) fn parse_query(
     output: Output,
 ) -> Result<Query, Failure> {
     relation::mark_options(&mut tokens);
-    let mut parser = parser_of(tokens);
+    let mut parser = parser_of(respell::apply(tokens)?);
     let ast = parser.parse_query()?;
     if matches!(&parser.peek_nth_token_ref(1).token, Token::Word(word) if relation::is_options(&word.to_ident(Span::empty())))
     {

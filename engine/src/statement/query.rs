@@ -7,15 +7,16 @@ use datafusion::sql::sqlparser::ast::{
     self, Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, Select, SetExpr, TableFactor,
     VisitMut, VisitorMut,
 };
+use datafusion::sql::sqlparser::tokenizer::Span;
 use trawl_options::{nearest, redact_url};
 use trawl_scanner::StatementHints;
 
 use super::relation::{
     Relation, RelationOptions, Target, functions, is_options, misplaced_options,
 };
-use super::{Name, clauses, qualify, rewrite, same_name};
+use super::{Name, clauses, place, qualify, rewrite, same_name};
 use crate::error::unsupported;
-use crate::{Error, Result};
+use crate::{Error, Place, Result};
 
 /// Table functions that read nothing, and are DataFusion's.
 const SERIES: [&str; 2] = ["generate_series", "range"];
@@ -34,6 +35,8 @@ pub(crate) struct Query {
     /// or credential that a plan, a column name or an error could show.
     pub ast: ast::Query,
     pub relations: Vec<Relation>,
+    /// Of the name of each.
+    places: Vec<Option<Place>>,
     pub hints: StatementHints,
     /// Of the text.
     pub depth: usize,
@@ -51,12 +54,13 @@ impl Query {
         }
         let Collector {
             mut relations,
+            places,
             tables,
             names,
             may_stop_early,
             ..
         } = collector;
-        rewrite::apply(&mut ast, &relations);
+        rewrite::apply(&mut ast, &relations)?;
         qualify::apply(&mut ast, &relations);
         for relation in &mut relations {
             if let Target::Files(files) = &mut relation.target {
@@ -70,6 +74,7 @@ impl Query {
         Ok(Self {
             ast,
             relations,
+            places,
             hints,
             depth,
             tables,
@@ -84,7 +89,21 @@ impl Query {
             target: Target::Named(name),
             options: RelationOptions::default(),
         }];
+        query.places.clear();
         Ok(query)
+    }
+
+    /// Places an error that says that one of its tables, or its database or catalog, does not exist.
+    pub fn locate(&self, error: Error) -> Error {
+        let message = error.to_string();
+        let missing = (message.split_once(" does not exist"))
+            .and_then(|(what, _)| what.rsplit(['.', ' ']).next());
+        let is_missing = |name: &Name| {
+            (name.parts().iter()).any(|part| missing.is_some_and(|last| same_name(part, last)))
+        };
+        let mut mentions = self.relations.iter().zip(&self.places);
+        let found = mentions.find(|(relation, _)| relation.name().is_some_and(is_missing));
+        error.with_place(found.and_then(|(_, at)| *at))
     }
 
     /// The names that it leaves to a catalog: those that are not of its CTEs.
@@ -133,6 +152,7 @@ pub(crate) fn is_series(function: &str) -> bool {
 #[derive(Default)]
 struct Collector {
     relations: Vec<Relation>,
+    places: Vec<Option<Place>>,
     tables: usize,
     names: BTreeSet<String>,
     may_stop_early: bool,
@@ -165,12 +185,21 @@ impl Collector {
             return Err(too_many_tables());
         }
         let TableFactor::Table {
-            name, args, alias, ..
+            name,
+            args,
+            alias,
+            sample,
+            ..
         } = factor
         else {
             return Ok(());
         };
         let parts: Vec<_> = name.0.iter().filter_map(|part| part.as_ident()).collect();
+        let spans = parts
+            .iter()
+            .filter(|part| !is_options(part))
+            .map(|part| part.span);
+        let at = place(Span::union_iter(spans));
         let relation = match (parts.as_slice(), &*args) {
             (parts, None) => Relation::from_name(parts, &[])?,
             ([parts @ .., last], Some(call)) if is_options(last) => {
@@ -182,6 +211,9 @@ impl Collector {
                     _ => name.to_string(),
                 };
                 if function == "unnest" {
+                    if sample.is_some() {
+                        return Err(unsupported("a sample of unnest"));
+                    }
                     let lists = call.args.iter().map(|arg| match arg {
                         FunctionArg::Unnamed(FunctionArgExpr::Expr(list)) => Ok(list.clone()),
                         _ => Err(unsupported("a named argument of unnest")),
@@ -200,7 +232,7 @@ impl Collector {
                     return Ok(());
                 }
                 Relation::from_call(&function, &call.args)
-                    .ok_or_else(|| unknown_function(&function))??
+                    .ok_or_else(|| unknown_function(&function).with_place(at))??
             }
         };
         if let Some(cte) = relation.name().filter(|name| self.is_cte(name)) {
@@ -214,6 +246,7 @@ impl Collector {
         *name = ObjectName::from(vec![quoted(relation_name(self.relations.len()))]);
         *args = None;
         self.relations.push(relation);
+        self.places.push(at);
         Ok(())
     }
 }
@@ -231,7 +264,7 @@ fn unknown_function(name: &str) -> Error {
     ))
 }
 
-fn flow(result: Result<()>) -> ControlFlow<Error> {
+pub(crate) fn flow(result: Result<()>) -> ControlFlow<Error> {
     result.map_or_else(ControlFlow::Break, ControlFlow::Continue)
 }
 
@@ -280,6 +313,17 @@ impl VisitorMut for Collector {
                 if (call.name.0.iter()).any(|part| part.as_ident().is_some_and(is_options)) =>
             {
                 return flow(Err(misplaced_options()));
+            }
+            // `column.f()` is a call on a column.
+            Expr::Function(call) => {
+                let receiver = call
+                    .name
+                    .0
+                    .iter()
+                    .rev()
+                    .skip(1)
+                    .filter_map(|part| part.as_ident());
+                self.names.extend(receiver.map(|name| name.value.clone()));
             }
             _ => {}
         }

@@ -1,82 +1,39 @@
-//! Rewrites that need no schema: DuckDB's forms become ones that DataFusion plans rightly, and
+//! Rewrites that need no schema: DuckDB's clauses become ones that DataFusion plans rightly, and
 //! unnamed result columns get their headings.
 
-use std::collections::HashSet;
-use std::convert::Infallible;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Function, FunctionArg,
-    FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident, LimitClause, ObjectName,
+    BinaryOperator, DataType, Expr, Function, LimitClause, NamedWindowDefinition, NamedWindowExpr,
     Query, Select, SelectFlavor, SelectItem, SetExpr, Value, Values, VisitMut, VisitorMut,
-    WindowType,
+    WindowSpec, WindowType, visit_expressions,
 };
 
-use super::Relation;
-use super::query::quoted;
+use super::build::{cast, number, take};
+use super::expression::{self, DOUBLE};
+use super::query::{flow, quoted};
+use super::{Relation, place, same_name};
+use crate::{Error, Result};
 
-const DOUBLE: DataType = DataType::Double(ExactNumberInfo::None);
-
-pub(super) fn apply(query: &mut Query, relations: &[Relation]) {
-    let ControlFlow::Continue(()) = query.visit(&mut Rewriter(relations));
+pub(super) fn apply(query: &mut Query, relations: &[Relation]) -> Result<()> {
+    let mut rewriter = Rewriter {
+        relations,
+        windows: Vec::new(),
+    };
+    query.visit(&mut rewriter).break_value().map_or(Ok(()), Err)
 }
 
-pub(crate) fn call(function: &str, args: impl IntoIterator<Item = Expr>) -> Expr {
-    let args = args
-        .into_iter()
-        .map(|arg| FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)));
-    Expr::Function(Function {
-        name: ObjectName::from(vec![Ident::new(function)]),
-        uses_odbc_syntax: false,
-        parameters: FunctionArguments::None,
-        args: FunctionArguments::List(FunctionArgumentList {
-            duplicate_treatment: None,
-            args: args.collect(),
-            clauses: Vec::new(),
-        }),
-        filter: None,
-        null_treatment: None,
-        over: None,
-        within_group: Vec::new(),
-    })
+struct Rewriter<'a> {
+    relations: &'a [Relation],
+    /// The named windows of each query that the visit is inside.
+    windows: Vec<Vec<NamedWindowDefinition>>,
 }
-
-pub(crate) fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
-    Expr::BinaryOp {
-        left: Box::new(left),
-        op,
-        right: Box::new(right),
-    }
-}
-
-pub(crate) fn number(value: usize) -> Expr {
-    Expr::value(Value::Number(value.to_string(), false))
-}
-
-pub(crate) fn cast(expr: Expr, data_type: DataType) -> Expr {
-    Expr::Cast {
-        kind: CastKind::Cast,
-        expr: Box::new(expr),
-        data_type,
-        array: false,
-        format: None,
-    }
-}
-
-pub(super) fn string(text: impl Into<String>) -> Expr {
-    Expr::value(Value::SingleQuotedString(text.into()))
-}
-
-fn take(expr: &mut Expr) -> Expr {
-    std::mem::replace(expr, Expr::value(Value::Null))
-}
-
-struct Rewriter<'a>(&'a [Relation]);
 
 impl VisitorMut for Rewriter<'_> {
-    type Break = Infallible;
+    type Break = Error;
 
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Infallible> {
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        self.windows.push(Vec::new());
         let mut clause = query.limit_clause.take();
         if query.fetch.is_some() {
             clause.get_or_insert(LimitClause::LimitOffset {
@@ -99,68 +56,91 @@ impl VisitorMut for Rewriter<'_> {
         ControlFlow::Continue(())
     }
 
-    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Infallible> {
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        self.windows.pop();
         if let SetExpr::Values(values) = &mut *query.body {
             keep_doubles(values);
         }
         ControlFlow::Continue(())
     }
 
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Infallible> {
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         if select.flavor == SelectFlavor::FromFirstNoSelect {
             select
                 .projection
                 .push(SelectItem::Wildcard(Default::default()));
         }
-        for window in &mut select.named_window {
-            window.0.value = window.0.value.to_lowercase();
+        let is_windowed = |expr: &Expr| match expr {
+            Expr::Function(Function { over: Some(_), .. }) => flow(Err(Error::invalid(
+                "a window cannot be defined with a window function",
+            ))),
+            _ => ControlFlow::Continue(()),
+        };
+        visit_expressions(&select.named_window, is_windowed)?;
+        if let Some(windows) = self.windows.last_mut() {
+            *windows = std::mem::take(&mut select.named_window);
         }
-        head_columns(&mut select.projection, self.0);
+        for item in &mut select.projection {
+            head_column(item, self.relations);
+        }
         ControlFlow::Continue(())
     }
 
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Infallible> {
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        expression::unchain_calls(expr);
         match expr {
-            // Other literals with a point are decimals.
-            Expr::Value(value) => {
-                if let Value::Number(number, _) = &value.value
-                    && number.contains(['e', 'E'])
-                {
-                    *expr = cast(string(number.replace('_', "")), DOUBLE);
-                }
-            }
-            Expr::AtTimeZone {
-                timestamp,
-                time_zone,
-            } => {
-                *expr = call("timezone", [take(time_zone), take(timestamp)]);
-            }
-            // In DuckDB the pattern is a regular expression that must match the whole text.
-            Expr::SimilarTo {
-                negated,
-                expr: text,
-                pattern,
-                ..
-            } => {
-                let open = binary(string("^(?:"), BinaryOperator::StringConcat, take(pattern));
-                let whole = binary(open, BinaryOperator::StringConcat, string(")$"));
-                let op = match negated {
-                    true => BinaryOperator::PGRegexNotMatch,
-                    false => BinaryOperator::PGRegexMatch,
-                };
-                *expr = binary(take(text), op, whole);
-            }
             Expr::Function(Function {
-                over: Some(WindowType::NamedWindow(window)),
-                ..
-            }) => {
-                window.value = window.value.to_lowercase();
-            }
-            Expr::CompoundFieldAccess { root, access_chain } => separate_fields(root, access_chain),
-            _ => {}
+                over: Some(window), ..
+            }) => flow(write_out(
+                window,
+                self.windows.last().map_or(&[], Vec::as_slice),
+            )),
+            _ => ControlFlow::Continue(()),
         }
-        ControlFlow::Continue(())
     }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        flow(expression::rewrite(expr))
+    }
+}
+
+/// Puts a named window's clauses in place of its name. DataFusion would look for names only in the
+/// select list, and ignore the window that another extends.
+fn write_out(window: &mut WindowType, mut defined: &[NamedWindowDefinition]) -> Result<()> {
+    if let WindowType::NamedWindow(name) = window {
+        *window = WindowType::WindowSpec(WindowSpec {
+            window_name: Some(name.clone()),
+            partition_by: Vec::new(),
+            order_by: Vec::new(),
+            window_frame: None,
+        });
+    }
+    while let WindowType::WindowSpec(spec) = window
+        && let Some(name) = spec.window_name.take()
+    {
+        let refuse = |what: &str| {
+            Error::invalid(format!("window {} {what}", name.value)).with_place(place(name.span))
+        };
+        let at = (defined.iter()).rposition(|named| same_name(&named.0.value, &name.value));
+        let at = at.ok_or_else(|| refuse("does not exist"))?;
+        match &defined[at].1 {
+            NamedWindowExpr::NamedWindow(other) => spec.window_name = Some(other.clone()),
+            NamedWindowExpr::WindowSpec(base) => {
+                if (!spec.partition_by.is_empty() && !base.partition_by.is_empty())
+                    || (!spec.order_by.is_empty() && !base.order_by.is_empty())
+                    || (spec.window_frame.is_some() && base.window_frame.is_some())
+                {
+                    return Err(refuse("already has a clause that is added to it"));
+                }
+                spec.window_name = base.window_name.clone();
+                spec.partition_by.extend_from_slice(&base.partition_by);
+                spec.order_by.extend_from_slice(&base.order_by);
+                spec.window_frame = spec.window_frame.take().or(base.window_frame.clone());
+            }
+        }
+        defined = &defined[..at];
+    }
+    Ok(())
 }
 
 /// DataFusion would make a column of doubles and decimal literals a decimal, and cut the doubles.
@@ -173,13 +153,28 @@ fn keep_doubles(values: &mut Values) {
             _ => false,
         }
     }
+    fn is_fraction(expr: &Expr) -> bool {
+        match expr {
+            Expr::Value(found) => matches!(&found.value, Value::Number(n, _) if n.contains('.')),
+            Expr::UnaryOp { expr, .. } | Expr::Nested(expr) => is_fraction(expr),
+            _ => false,
+        }
+    }
+    let may_be_float = |expr: &Expr| match expr {
+        Expr::Function(_) => true,
+        Expr::Cast { data_type, .. } => {
+            use DataType::*;
+            matches!(
+                data_type,
+                Float(_) | Float4 | Float8 | Real | DoublePrecision
+            )
+        }
+        _ => false,
+    };
     let width = values.rows.first().map_or(0, |row| row.len());
     for column in 0..width {
-        if values
-            .rows
-            .iter()
-            .any(|row| row.get(column).is_some_and(is_double))
-        {
+        let cells = || values.rows.iter().filter_map(|row| row.get(column));
+        if cells().any(is_double) || (cells().any(is_fraction) && cells().any(may_be_float)) {
             for cell in values.rows.iter_mut().filter_map(|row| row.get_mut(column)) {
                 *cell = cast(take(cell), DOUBLE);
             }
@@ -187,32 +182,27 @@ fn keep_doubles(values: &mut Values) {
     }
 }
 
-/// Heads each computed column with its SQL. Plain names are left for their file to spell.
-fn head_columns(items: &mut [SelectItem], relations: &[Relation]) {
-    let mut taken = HashSet::new();
-    for item in items {
-        let SelectItem::UnnamedExpr(expr) = item else {
-            continue;
-        };
-        while let Expr::Nested(inner) = expr {
-            *expr = take(inner);
-        }
-        if matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_)) {
-            continue;
-        }
-        let text = heading(expr, relations);
-        let mut name = text.clone();
-        for repeat in 1.. {
-            if taken.insert(name.clone()) {
-                break;
-            }
-            name = format!("{text}_{repeat}");
-        }
-        *item = SelectItem::ExprWithAlias {
-            expr: take(expr),
-            alias: quoted(name),
-        };
+/// Heads a computed column with its SQL. Plain names and `COLUMNS(…)` are left for their file to spell.
+fn head_column(item: &mut SelectItem, relations: &[Relation]) {
+    let SelectItem::UnnamedExpr(expr) = item else {
+        return;
+    };
+    while let Expr::Nested(inner) = expr {
+        *expr = take(inner);
     }
+    let find_columns = |expr: &Expr| match expression::called(expr, "columns") {
+        Some(_) => ControlFlow::Break(()),
+        None => ControlFlow::Continue(()),
+    };
+    if matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_))
+        || visit_expressions(&*expr, find_columns).is_break()
+    {
+        return;
+    }
+    *item = SelectItem::ExprWithAlias {
+        alias: quoted(heading(expr, relations)),
+        expr: take(expr),
+    };
 }
 
 fn heading(expr: &Expr, relations: &[Relation]) -> String {
@@ -231,27 +221,4 @@ fn heading(expr: &Expr, relations: &[Relation]) -> String {
         }
     }
     heading
-}
-
-/// In `t.list[1].field`, makes `t.list` one name and `field` a string, so that every identifier
-/// left in the tree starts a column's name.
-fn separate_fields(root: &mut Expr, chain: &mut Vec<AccessExpr>) {
-    if let Expr::Identifier(first) = root {
-        let mut path = vec![first.clone()];
-        path.extend(chain.iter().map_while(|access| match access {
-            AccessExpr::Dot(Expr::Identifier(name)) => Some(name.clone()),
-            _ => None,
-        }));
-        if path.len() > 1 {
-            chain.drain(..path.len() - 1);
-            *root = Expr::CompoundIdentifier(path);
-        }
-    }
-    for access in chain {
-        if let AccessExpr::Dot(field) = access
-            && let Expr::Identifier(name) = field
-        {
-            *field = string(std::mem::take(&mut name.value));
-        }
-    }
 }

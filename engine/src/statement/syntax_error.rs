@@ -73,6 +73,29 @@ fn fault(message: &str, tokens: &[TokenWithSpan]) -> Option<Place> {
     place(token.map_or(Span::new(start, start), |found| found.span))
 }
 
+/// Places a refusal at the one token that it names: an unknown option's key, or a clause's keyword.
+pub(super) fn locate(error: Error, tokens: &[TokenWithSpan]) -> Error {
+    let message = error.to_string();
+    let option = (message.split_once("unknown ")).and_then(|(_, rest)| rest.split('\'').nth(1));
+    let clause = (message.strip_suffix(" is not supported")).and_then(|what| {
+        what.rsplit(' ')
+            .find(|word| word.bytes().all(|b| b.is_ascii_uppercase()))
+    });
+    let is_named = |found: &&TokenWithSpan| {
+        let text = match &found.token {
+            Token::Word(word) => Some(word.value.as_str()),
+            other => text::string(other).filter(|_| option.is_some()),
+        };
+        (text.zip(option.or(clause))).is_some_and(|(text, name)| text.eq_ignore_ascii_case(name))
+    };
+    let at = match tokens.iter().filter(is_named).collect::<Vec<_>>()[..] {
+        [only] => place(only.span),
+        _ => None,
+    };
+    let at = error.place().or(at);
+    error.with_place(at)
+}
+
 /// `tokens` are the statement's, if it has any.
 pub(super) fn explain(error: ParserError, tokens: &[TokenWithSpan]) -> Error {
     let message = match error {

@@ -229,32 +229,13 @@ async fn a_cast_of_a_time_column_is_not_lost_when_it_is_compared() {
 async fn no_clause_is_ignored() {
     let lake = Lake::new();
     for (sql, word) in [
-        (
-            "select * from range(9) tablesample system(0)",
-            "TABLESAMPLE",
-        ),
-        (
-            "select * from (select 1) t tablesample (0 percent)",
-            "TABLESAMPLE",
-        ),
-        ("select * from range(9) using sample 1", "syntax error"),
         ("select * from range(9) with ordinality", "WITH ORDINALITY"),
         (
             "select * from range(2) positional join (select 1)",
             "JOIN needs ON",
         ),
         ("select 1 from range(1) for update", "FOR UPDATE"),
-        ("select 1 except all select 1", "EXCEPT ALL"),
-        ("select 1 intersect all select 1", "INTERSECT ALL"),
         ("select 'a' collate nocase = 'A'", "COLLATE"),
-        (
-            "select sum(x) over (w order by x) from range(2) t(x) window w as (partition by x)",
-            "extends",
-        ),
-        (
-            "select 1 as a union all by name select 2 as A",
-            "one spelling",
-        ),
         (
             "select to_char(date '2020-01-01', 'YYYY-MM-DD')",
             "%Y-%m-%d",

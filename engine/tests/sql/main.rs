@@ -1,6 +1,7 @@
 //! The engine as its users see it: SQL in, rows or an error out.
 
 mod catalogs;
+mod copy;
 mod dialect;
 mod differential;
 mod files;
@@ -13,7 +14,10 @@ mod paimon;
 mod parameters;
 mod s3;
 mod scan;
+mod script;
 mod sharing;
 mod spread;
+mod slt;
 mod statements;
+mod temporary;
 mod tsfile;

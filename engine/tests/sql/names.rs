@@ -1,5 +1,12 @@
 //! Names ignore case, and results keep the spelling of the file or the alias.
 
+use std::sync::Arc;
+
+use parquet::data_type::FixedLenByteArrayType;
+use parquet::file::properties::WriterProperties;
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::parser::parse_message_type;
+
 use crate::harness::Lake;
 
 async fn lake() -> Lake {
@@ -146,10 +153,52 @@ async fn an_unnamed_column_is_headed_by_its_sql() {
     assert_eq!(
         lake.columns("select x, x, a.x, b.y from range(1) a(x), range(1) b(y)")
             .await,
-        ["x", "x_1", "x_2", "y"]
+        ["x", "x", "x", "y"]
     );
     assert_eq!(
         lake.columns("from range(1), unnest([1])").await,
         ["range", "unnest"]
     );
+}
+
+#[tokio::test]
+async fn aliases_that_multiply_or_chain_without_end_are_refused() {
+    let lake = Lake::new();
+    let chain = |steps: usize, step: fn(usize) -> String| {
+        let items: Vec<_> = (1..steps)
+            .map(|n| format!("{} a{n}", step(n - 1)))
+            .collect();
+        format!("select range a0, {} from range(1)", items.join(", "))
+    };
+    let (doubling, adding) = (|n| format!("a{n} + a{n}"), |n| format!("a{n} + 1"));
+    lake.refused(&chain(60, doubling), &["too large"]).await;
+    lake.refused(&chain(500, adding), &["too deeply"]).await;
+    assert!(lake.rows(&chain(100, adding)).await[0].ends_with("|98|99"));
+    let nested = (0..30).fold("select true".to_owned(), |inner, _| {
+        format!("select true in ({inner})")
+    });
+    lake.refused(&nested, &["too large"]).await;
+}
+
+#[tokio::test]
+async fn a_uuid_is_text_that_statistics_and_bloom_filters_do_not_lose() {
+    let lake = Lake::new();
+    let schema = "message m { required fixed_len_byte_array(16) id (UUID); }";
+    let schema = Arc::new(parse_message_type(schema).unwrap());
+    let properties = WriterProperties::builder().set_bloom_filter_enabled(true);
+    let file = std::fs::File::create(lake.path("t.parquet")).unwrap();
+    let mut writer = SerializedFileWriter::new(file, schema, properties.build().into()).unwrap();
+    let mut group = writer.next_row_group().unwrap();
+    let mut column = group.next_column().unwrap().unwrap();
+    let ids = [vec![0x01; 16].into(), vec![0xab; 16].into()];
+    let values = column.typed::<FixedLenByteArrayType>();
+    values.write_batch(&ids, None, None).unwrap();
+    column.close().unwrap();
+    group.close().unwrap();
+    writer.close().unwrap();
+    let id = "abababab-abab-abab-abab-abababababab";
+    for condition in [format!("= '{id}'"), "> '1'".to_owned()] {
+        let sql = format!("from '{{dir}}/t.parquet' where id {condition}");
+        lake.expect(&sql, &[id]).await;
+    }
 }

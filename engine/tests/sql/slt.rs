@@ -27,6 +27,11 @@ async fn the_language_gives_duckdbs_answers() {
     run_folder("language").await;
 }
 
+#[tokio::test]
+async fn statements_give_duckdbs_answers() {
+    run_folder("statements").await;
+}
+
 async fn run_folder(folder: &str) {
     let folder = (Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/slt")).join(folder);
     let only = std::env::var("SLT").unwrap_or_default();

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray, make_array};
+use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray, StringViewArray, make_array};
 use arrow::compute::cast;
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Float32Type, Float64Type};
 use parquet::arrow::FieldLevels;
@@ -81,7 +81,11 @@ impl Chunks {
             window_rows,
             selection,
         )?;
-        Ok(LibraryDecoder { reader, depth })
+        Ok(LibraryDecoder {
+            reader,
+            depth,
+            is_uuid: self.column.is_uuid,
+        })
     }
 }
 
@@ -130,6 +134,7 @@ impl ColumnDecoder {
 pub(super) struct LibraryDecoder {
     reader: ParquetRecordBatchReader,
     depth: usize,
+    is_uuid: bool,
 }
 
 pub(super) fn wrong_row_count() -> ParquetError {
@@ -149,6 +154,12 @@ impl LibraryDecoder {
         }
         if *array.data_type() == DataType::Float16 {
             array = cast(&array, &DataType::Float32)?;
+        }
+        if self.is_uuid {
+            let text =
+                |bytes: Option<&[u8]>| Some(uuid::Uuid::from_slice(bytes?).ok()?.to_string());
+            let texts = array.as_fixed_size_binary().iter().map(text);
+            return Ok(Arc::new(StringViewArray::from_iter(texts)));
         }
         Ok(one_nan(&array)?.unwrap_or(array))
     }

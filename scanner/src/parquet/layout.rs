@@ -10,7 +10,7 @@ use parquet::arrow::{
     ARROW_SCHEMA_META_KEY, FieldLevels, ProjectionMask, parquet_to_arrow_field_levels,
     parquet_to_arrow_schema,
 };
-use parquet::basic::{ConvertedType, Repetition, Type as Physical};
+use parquet::basic::{ConvertedType, LogicalType, Repetition, Type as Physical};
 use parquet::errors::Result;
 use parquet::file::metadata::FileMetaData;
 use parquet::schema::types::{
@@ -75,6 +75,8 @@ pub(super) struct StoredColumn {
     pub levels: FieldLevels,
     /// Decodes the values of a flat column without definition levels, as a dictionary page has them.
     pub value_levels: Option<FieldLevels>,
+    /// Whether its text is stored as the 16 bytes of a UUID.
+    pub is_uuid: bool,
 }
 
 impl StoredColumn {
@@ -96,8 +98,10 @@ impl Layout {
             .iter()
             .map(|field| as_decoded(field, &mut leaves, true))
             .collect();
+        let seen = as_seen_fields(&decoded, true);
+        let roots = parquet.root_schema().get_fields();
         Ok(Self {
-            fields: as_seen_fields(&decoded, true),
+            fields: seen.iter().zip(roots).map(with_uuid_as_text).collect(),
             decoded,
             parquet,
             arrow_schema,
@@ -150,6 +154,7 @@ impl Layout {
         });
         Ok(Some(StoredColumn {
             depth: steps.len() - 1,
+            is_uuid: data_type.is_string() && is_uuid(&stored),
             data_type: data_type.clone(),
             root_leaf,
             value_levels: value_levels.transpose()?,
@@ -296,6 +301,19 @@ fn as_decoded<'a>(
         }
     };
     Arc::new(Field::new(field.name(), data_type, field.is_nullable()))
+}
+
+fn is_uuid(column: &TypePtr) -> bool {
+    column.get_basic_info().logical_type_ref() == Some(&LogicalType::Uuid)
+}
+
+fn with_uuid_as_text((field, stored): (&FieldRef, &TypePtr)) -> FieldRef {
+    match field.data_type() {
+        DataType::FixedSizeBinary(16) if is_uuid(stored) => {
+            Arc::new(Field::clone(field).with_data_type(DataType::Utf8View))
+        }
+        _ => field.clone(),
+    }
 }
 
 /// A repeated name gets a number. A field stays required only inside a struct that is `required`.

@@ -104,8 +104,13 @@ fn converter<'a>(
     to: &DataType,
 ) -> Option<StatisticsConverter<'a>> {
     let schema = &file.footer.layout.parquet;
-    let convertible =
-        widens_to(field.data_type(), to) && schema.column(leaf).physical_type() != Physical::INT96;
+    let convertible = widens_to(field.data_type(), to)
+        && match schema.column(leaf).physical_type() {
+            Physical::INT96 => false,
+            // A UUID's bounds are its bytes, not its text.
+            Physical::FIXED_LEN_BYTE_ARRAY => !field.data_type().is_string(),
+            _ => true,
+        };
     let converter = StatisticsConverter::from_column_index(leaf, field, schema)
         .ok()
         .filter(|_| convertible)?;

@@ -1,0 +1,41 @@
+//! Casts batches that a plan has already given, as `CAST` would have.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{cast, col};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+
+use super::Planner;
+
+impl Planner {
+    /// A function that casts an array of the type `from`.
+    pub fn conversion(
+        &self,
+        from: &DataType,
+        to: &DataType,
+    ) -> Result<impl Fn(&ArrayRef) -> Result<ArrayRef> + Send + Sync + use<>> {
+        let schema = Arc::new(Schema::new([Arc::new(Field::new(
+            "value",
+            from.clone(),
+            true,
+        ))]));
+        let columns = Arc::new(DFSchema::try_from(schema.clone())?);
+        let context = SimplifyContext::builder()
+            .with_schema(columns.clone())
+            .with_config_options(self.state.config_options().clone());
+        let expr = match from == to {
+            true => col("value"),
+            false => (self.coercion).expr(cast(col("value"), to.clone()), &columns)?,
+        };
+        let expr = ExprSimplifier::new(context.build()).simplify(expr)?;
+        let expr = self.state.create_physical_expr(expr, &columns)?;
+        Ok(move |array: &ArrayRef| {
+            let batch = RecordBatch::try_new(schema.clone(), vec![array.clone()])?;
+            expr.evaluate(&batch)?.into_array(array.len())
+        })
+    }
+}

@@ -1,0 +1,227 @@
+//! `IN (subquery)` and `EXISTS`. DataFusion plans them only in a filter, and there it takes an IN
+//! that should be NULL for false, which is right only where the two are not told apart.
+
+use std::ops::ControlFlow;
+
+use datafusion::sql::sqlparser::ast::{
+    BinaryOperator, Distinct, Expr, GroupByExpr, Query, Select, SelectItem, SetExpr, TableFactor,
+    UnaryOperator, visit_expressions_mut,
+};
+
+use super::expressions::Aliases;
+use super::{Resolver, plain_name};
+use crate::Result;
+use crate::error::unsupported;
+use crate::statement::{Template, binary, derived, number, quoted, same_name, table_alias, take};
+
+/// Of the count of matches, [`NULLS`], and the value that is looked for.
+const IN: &str =
+    "CASE WHEN $1 > 0 THEN true WHEN $2 + ($3 IS NULL)::INT > 1 THEN NULL ELSE false END";
+
+/// 0 for no rows, 1 if none of them is NULL, and otherwise more.
+const NULLS: &str = "count(*) - count($1) + least(count(*), 1)";
+
+impl Resolver<'_> {
+    /// Resolves a WHERE, HAVING, QUALIFY or ON.
+    pub(super) fn condition(&mut self, condition: &mut Expr, aliases: Aliases) -> Result<()> {
+        self.operand(condition, aliases, true)
+    }
+
+    /// Here NULL counts as false. `is_required` if the row goes whenever `expr` is either.
+    fn operand(&mut self, expr: &mut Expr, aliases: Aliases, is_required: bool) -> Result<()> {
+        match expr {
+            Expr::Nested(inner) => self.operand(inner, aliases, is_required),
+            Expr::BinaryOp {
+                left,
+                op: op @ (BinaryOperator::And | BinaryOperator::Or),
+                right,
+            } => {
+                let is_required = is_required && *op == BinaryOperator::And;
+                self.operand(left, aliases, is_required)?;
+                self.operand(right, aliases, is_required)
+            }
+            Expr::InSubquery {
+                expr: value,
+                subquery,
+                negated,
+            } => {
+                self.expressions(value, aliases)?;
+                match (*negated, self.subquery(subquery)?) {
+                    (false, _) => {}
+                    (true, false) if is_required => {}
+                    (true, false) => self.test_as_value(expr, false)?,
+                    (true, true) => {
+                        let rows = self.rows(subquery, true)?;
+                        let exprs = &[rows.column.clone(), self.outer_value(value, &rows)?];
+                        let may_match = "$1 = $2 OR $1 IS NULL OR $2 IS NULL";
+                        let may_match = Template { exprs, tables: &[] }.expr(may_match)?;
+                        *expr = Expr::Exists {
+                            subquery: rows.select(number(1), Some(may_match)),
+                            negated: true,
+                        };
+                    }
+                }
+                Ok(())
+            }
+            _ => self.visit(expr, aliases, true),
+        }
+    }
+
+    /// Resolves a subquery in an expression, and returns whether it uses an outer column.
+    pub(super) fn subquery(&mut self, query: &mut Query) -> Result<bool> {
+        let (_, reach) = self.watching(|resolver| resolver.query(query))?;
+        self.resolved.has_correlation |= reach.is_some();
+        Ok(reach.is_some())
+    }
+
+    /// Writes a resolved IN or EXISTS as counts, which can stand anywhere.
+    pub(super) fn test_as_value(&mut self, expr: &mut Expr, is_correlated: bool) -> Result<()> {
+        let shape = self.shape(&*expr);
+        self.count_copy(&shape)?;
+        self.resolved.has_correlation = true;
+        let fill = |sql, exprs: &[Expr]| Template { exprs, tables: &[] }.expr(sql);
+        let count = fill("count(*)", &[])?;
+        let (test, negated) = match expr {
+            Expr::Exists { subquery, negated } if is_correlated => {
+                let count = Expr::Subquery(self.rows(subquery, true)?.select(count, None));
+                (fill("$1 > 0", &[count])?, *negated)
+            }
+            Expr::Exists { subquery, negated } => {
+                let tables = &[derived((**subquery).clone(), None)];
+                let any = r#"(SELECT count(*) FROM (SELECT 1 FROM "$1" LIMIT 1)) > 0"#;
+                (Template { exprs: &[], tables }.expr(any)?, *negated)
+            }
+            Expr::InSubquery {
+                expr: value,
+                subquery,
+                negated,
+            } => {
+                let rows = self.rows(subquery, is_correlated)?;
+                let outer = self.outer_value(value, &rows)?;
+                let is_match = binary(rows.column.clone(), BinaryOperator::Eq, outer);
+                let nulls = fill(NULLS, std::slice::from_ref(&rows.column))?;
+                let matches = Expr::Subquery(rows.select(count, Some(is_match)));
+                let nulls = Expr::Subquery(rows.select(nulls, None));
+                (fill(IN, &[matches, nulls, take(value)])?, *negated)
+            }
+            _ => return Ok(()),
+        };
+        *expr = match negated {
+            true => Expr::UnaryOp {
+                op: UnaryOperator::Not,
+                expr: Box::new(test),
+            },
+            false => test,
+        };
+        Ok(())
+    }
+
+    /// DataFusion loses a correlation inside a subquery in FROM, so such a query is edited in place.
+    fn rows(&self, query: &Query, is_correlated: bool) -> Result<Rows> {
+        let query = match is_correlated {
+            true => query.clone(),
+            false => {
+                let alias = table_alias("#rows", ["#value".to_owned()]);
+                let tables = &[derived(query.clone(), Some(alias))];
+                let sql = r##"SELECT "#value" AS v FROM "$1""##;
+                Template { exprs: &[], tables }.query(sql)?
+            }
+        };
+        let refuse =
+            || unsupported("here, a correlated subquery that groups, limits or combines rows");
+        let select = query.body.as_select().ok_or_else(refuse)?;
+        let shape = self.shape(&select.projection);
+        let is_plain = (query.limit_clause.is_none() && select.having.is_none())
+            && (select.qualify.is_none() && !matches!(select.distinct, Some(Distinct::On(_))))
+            && matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty())
+            && !(shape.has_aggregate || shape.has_window || shape.has_unnest);
+        match select.projection.first() {
+            Some(SelectItem::ExprWithAlias { expr, .. }) if is_plain => Ok(Rows {
+                column: expr.clone(),
+                width: select.projection.len(),
+                select: select.clone(),
+                query: query.clone(),
+            }),
+            _ => Err(refuse()),
+        }
+    }
+
+    /// `value` with each of its columns qualified, so that it means the same inside `rows`.
+    fn outer_value(&self, value: &Expr, rows: &Rows) -> Result<Expr> {
+        if rows.width != 1 {
+            return Err(unsupported("IN with a subquery of several columns"));
+        }
+        let mut value = value.clone();
+        let is_lost = visit_expressions_mut(&mut value, |part| {
+            if let Expr::Identifier(name) = part {
+                let mut scopes = self.scopes.iter().rev();
+                match scopes.find_map(|scope| scope.column(&name.value).ok()?) {
+                    Some(column) => *part = column.expr(),
+                    None => return ControlFlow::Continue(()),
+                }
+            }
+            match part {
+                Expr::CompoundIdentifier(path) if rows.may_have_table(&path[0].value) => {
+                    ControlFlow::Break(())
+                }
+                _ => ControlFlow::Continue(()),
+            }
+        });
+        match is_lost {
+            ControlFlow::Continue(()) => Ok(value),
+            ControlFlow::Break(()) => Err(unsupported(
+                "here, a correlated subquery with a table of the same name as an outer one",
+            )),
+        }
+    }
+}
+
+/// A subquery that only filters and projects.
+struct Rows {
+    query: Query,
+    select: Select,
+    /// The first that it selects.
+    column: Expr,
+    width: usize,
+}
+
+impl Rows {
+    fn select(&self, expr: Expr, condition: Option<Expr>) -> Box<Query> {
+        let conditions = self.select.selection.clone().into_iter().chain(condition);
+        let select = Select {
+            distinct: None,
+            projection: vec![SelectItem::ExprWithAlias {
+                expr,
+                alias: quoted("#result"),
+            }],
+            selection: conditions.reduce(|a, b| binary(a, BinaryOperator::And, b)),
+            ..self.select.clone()
+        };
+        Box::new(Query {
+            body: Box::new(SetExpr::Select(Box::new(select))),
+            order_by: None,
+            ..self.query.clone()
+        })
+    }
+
+    fn may_have_table(&self, table: &str) -> bool {
+        let mut joined = self.select.from.iter().flat_map(|from| {
+            [&from.relation]
+                .into_iter()
+                .chain(from.joins.iter().map(|join| &join.relation))
+        });
+        joined.any(|factor| match factor {
+            TableFactor::Table {
+                alias: Some(alias), ..
+            }
+            | TableFactor::Derived {
+                alias: Some(alias), ..
+            }
+            | TableFactor::UNNEST {
+                alias: Some(alias), ..
+            } => same_name(&alias.name.value, table),
+            TableFactor::Table { name, .. } => same_name(&plain_name(name), table),
+            _ => true,
+        })
+    }
+}

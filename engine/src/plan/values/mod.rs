@@ -1,0 +1,11 @@
+//! Values converted as DuckDB converts them, where Arrow's kernels spell or round differently.
+
+mod convert;
+mod function;
+mod interval;
+mod read;
+
+pub(crate) use self::function::Builtin;
+pub(super) use self::function::{convert, functions, scale_interval, slice};
+pub(crate) use self::interval::canonical as canonical_interval;
+pub(super) use self::read::local_time;
