@@ -1,9 +1,11 @@
 //! Writes a result in each format, streaming.
 //!
+//! [`write`] gives a format its usual options, and an [`Encoder`] those that `COPY` chose.
 //! [`portable`] turns the engine's arrays into ones that every Arrow reader knows.
 
 mod calendar;
 mod column;
+mod encoding;
 mod failure;
 mod lines;
 mod parquet;
@@ -14,20 +16,24 @@ mod target;
 
 use std::collections::HashSet;
 use std::fs::File;
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::path::Path;
 use std::sync::Arc;
 
+use ::parquet::basic::Compression;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use arrow::ipc::writer::FileWriter;
 use futures::stream::BoxStream;
 use trawl_resources::Share;
 
+pub use self::column::{Column, readable_schema};
+pub use self::encoding::{Encoder, Encoding, Layout};
 pub use self::failure::Failure;
 use self::failure::Result;
+pub use self::lines::Csv;
 use self::lines::Syntax;
-pub use self::table::printable;
+pub use self::table::{Fit, Gap, PAGE_ROWS, cut, printable, write_table};
 pub use self::target::{Replacement, Target};
 
 /// A result to write. Dropping it ends its query.
@@ -86,19 +92,22 @@ impl Format {
 /// A failed query leaves its output unfinished: no closing bracket, row count or footer.
 pub async fn write(rows: Rows, format: Format, file: File) -> Result<()> {
     let syntax = match format {
-        Format::Parquet => return parquet::write(rows, file).await,
+        Format::Parquet => {
+            let encoding = Encoding::new(Layout::Parquet { group_rows: None }, None, None)?;
+            return encoding.encoder(&rows.memory, 1)?.write(rows, file).await;
+        }
         Format::Arrow => return write_arrow(rows, file).await,
         Format::Text(TextFormat::Table) => return table::write(rows, file).await,
-        Format::Text(TextFormat::Csv) => Syntax::Delimited(b','),
-        Format::Text(TextFormat::Tsv) => Syntax::Delimited(b'\t'),
+        Format::Text(TextFormat::Csv) => Syntax::Delimited(Csv::with(b',')),
+        Format::Text(TextFormat::Tsv) => Syntax::Delimited(Csv::with(b'\t')),
         Format::Text(TextFormat::Json) => Syntax::JsonArray,
         Format::Text(TextFormat::Jsonl) => Syntax::JsonLines,
         Format::Text(TextFormat::Markdown) => Syntax::Markdown,
     };
-    lines::write(rows, syntax, file).await
+    lines::write(rows, syntax, Compression::UNCOMPRESSED, file).await
 }
 
-async fn write_arrow(rows: Rows, file: File) -> Result<()> {
+async fn write_arrow(rows: Rows, file: impl Write + Send + 'static) -> Result<()> {
     let schema = portable::schema(&with_unique_names(&rows.schema));
     let converted = schema.clone();
     let convert = move |batch| Ok(portable::batches(&batch, &converted)?);

@@ -1,64 +1,96 @@
 //! The formats in which a row's text depends on no other row: CSV, TSV, JSON and Markdown.
 
-use std::fs::File;
 use std::io::Write;
 
-use crate::portable;
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
+use parquet::basic::Compression;
 
-use crate::Rows;
 use crate::column::{Column, Object, readable_schema};
+use crate::encoding::pack;
 use crate::failure::Result;
-use crate::{pipeline, with_unique_names};
+use crate::{Rows, pipeline, portable, with_unique_names};
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub enum Syntax {
-    /// RFC 4180, with this byte between fields.
-    Delimited(u8),
+    Delimited(Csv),
     JsonArray,
     JsonLines,
     Markdown,
 }
 
-pub async fn write(rows: Rows, syntax: Syntax, mut file: File) -> Result<()> {
-    let mut header = Some(syntax.header(&rows.schema));
+/// RFC 4180, with a choice of characters. A quote inside a field is doubled.
+#[derive(Clone, PartialEq)]
+pub struct Csv {
+    pub delimiter: u8,
+    pub quote: u8,
+    pub null: String,
+    pub has_header: bool,
+}
+
+impl Csv {
+    pub fn with(delimiter: u8) -> Self {
+        Self {
+            delimiter,
+            quote: b'"',
+            null: String::new(),
+            has_header: true,
+        }
+    }
+
+    /// Whether a field with `byte` in it must be quoted.
+    #[inline]
+    pub fn is_special(&self, byte: u8) -> bool {
+        (byte == self.delimiter) | (byte == self.quote) | matches!(byte, b'\n' | b'\r')
+    }
+}
+
+pub async fn write(
+    rows: Rows,
+    syntax: Syntax,
+    compression: Compression,
+    mut file: impl Write + Send + 'static,
+) -> Result<()> {
+    let mut header = Some(pack(syntax.header(&rows.schema), compression)?);
+    let around = |text: &[u8]| match syntax {
+        Syntax::JsonArray => pack(text.to_vec(), compression),
+        _ => Ok(Vec::new()),
+    };
+    let (between, footer) = (around(b",")?, around(b"\n]\n")?);
     let schema = readable_schema(&with_unique_names(&rows.schema));
-    let convert = move |batch| syntax.body(&portable::cast(&batch, &schema)?);
+    let convert = move |batch| {
+        let text = syntax.body(&portable::cast(&batch, &schema)?)?;
+        (!text.is_empty())
+            .then(|| pack(text, compression))
+            .transpose()
+    };
     pipeline::run(rows, convert, move |blocks| {
         for block in blocks {
-            let block = block?;
-            let mut block = block.as_slice();
-            // The header waits for the first row, so a query that fails at once prints nothing.
-            if let Some(header) = header.take_if(|_| !block.is_empty()) {
-                file.write_all(&header)?;
-                if syntax == Syntax::JsonArray {
-                    block = &block[",".len()..];
-                }
+            if let Some(block) = block? {
+                // The header waits for the first row, so a query that fails at once prints nothing.
+                file.write_all(header.take().as_ref().unwrap_or(&between))?;
+                file.write_all(&block)?;
             }
-            file.write_all(block)?;
         }
         file.write_all(&header.unwrap_or_default())?;
-        if syntax == Syntax::JsonArray {
-            file.write_all(b"\n]\n")?;
-        }
-        Ok(())
+        Ok(file.write_all(&footer)?)
     })
     .await
 }
 
 impl Syntax {
-    fn header(self, schema: &Schema) -> Vec<u8> {
+    fn header(&self, schema: &Schema) -> Vec<u8> {
         let mut out = Vec::new();
         match self {
             Self::JsonLines => {}
             Self::JsonArray => out.push(b'['),
-            Self::Delimited(delimiter) => {
+            Self::Delimited(csv) if !csv.has_header => {}
+            Self::Delimited(csv) => {
                 for field in schema.fields() {
                     let start = out.len();
                     out.extend_from_slice(field.name().as_bytes());
-                    quote_field(start, delimiter, &mut out);
-                    out.push(delimiter);
+                    quote_field(start, csv, &mut out);
+                    out.push(csv.delimiter);
                 }
                 end_record(&mut out);
             }
@@ -77,11 +109,14 @@ impl Syntax {
         out
     }
 
-    fn body(self, batch: &RecordBatch) -> Result<Vec<u8>> {
+    fn body(&self, batch: &RecordBatch) -> Result<Vec<u8>> {
         let mut out = Vec::with_capacity(batch.num_rows() * batch.num_columns() * 12);
         match self {
-            Self::Delimited(delimiter) => push_records(batch, delimiter, &mut out)?,
-            Self::JsonArray => push_objects(batch, b",\n", b"", &mut out)?,
+            Self::Delimited(csv) => push_records(batch, csv, &mut out)?,
+            Self::JsonArray => {
+                push_objects(batch, b"\n", b",", &mut out)?;
+                out.pop();
+            }
             Self::JsonLines => push_objects(batch, b"", b"\n", &mut out)?,
             Self::Markdown => push_markdown_rows(batch, &mut out)?,
         }
@@ -99,18 +134,22 @@ fn push_objects(batch: &RecordBatch, before: &[u8], after: &[u8], out: &mut Vec<
     Ok(())
 }
 
-fn push_records(batch: &RecordBatch, delimiter: u8, out: &mut Vec<u8>) -> Result<()> {
+fn push_records(batch: &RecordBatch, csv: &Csv, out: &mut Vec<u8>) -> Result<()> {
     let columns = Column::all_of(batch)?;
+    // Then no number or date needs quotes.
+    let is_usual = csv.null.is_empty() && csv.quote == b'"' && b",\t|;".contains(&csv.delimiter);
     for row in 0..batch.num_rows() {
         for column in &columns {
-            if !column.is_null(row) {
+            if column.is_null(row) {
+                out.extend_from_slice(csv.null.as_bytes());
+            } else {
                 let start = out.len();
                 column.push_plain(row, out)?;
-                if column.is_free_text() || out.len() == start {
-                    quote_field(start, delimiter, out);
+                if column.is_free_text() || !is_usual || out.len() == start {
+                    quote_field(start, csv, out);
                 }
             }
-            out.push(delimiter);
+            out.push(csv.delimiter);
         }
         end_record(out);
     }
@@ -124,25 +163,24 @@ fn end_record(out: &mut Vec<u8>) {
 }
 
 /// Quotes `out[start..]` if a reader could take it for anything else, NULL included.
-fn quote_field(start: usize, delimiter: u8, out: &mut Vec<u8>) {
-    let special = |byte: u8| (byte == delimiter) | matches!(byte, b'"' | b'\n' | b'\r');
+fn quote_field(start: usize, csv: &Csv, out: &mut Vec<u8>) {
+    let field = &out[start..];
     // No early exit, so that the search is vectorized.
-    if out.len() > start
-        && !out[start..]
-            .iter()
-            .fold(false, |found, &byte| found | special(byte))
+    if !field.is_empty()
+        && field != csv.null.as_bytes()
+        && !(field.iter()).fold(false, |found, &byte| found | csv.is_special(byte))
     {
         return;
     }
-    let field = out.split_off(start);
-    out.push(b'"');
-    for piece in field.split_inclusive(|&byte| byte == b'"') {
+    let (field, quote) = (out.split_off(start), csv.quote);
+    out.push(quote);
+    for piece in field.split_inclusive(|&byte| byte == quote) {
         out.extend_from_slice(piece);
-        if piece.ends_with(b"\"") {
-            out.push(b'"');
+        if piece.ends_with(&[quote]) {
+            out.push(quote);
         }
     }
-    out.push(b'"');
+    out.push(quote);
 }
 
 fn push_markdown_rows(batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Writes Parquet, encoding the columns of a row group in parallel within reserved memory.
 
-use std::fs::File;
+use std::io::Write;
 use std::sync::Arc;
 
 use crate::portable;
@@ -17,40 +17,72 @@ use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use tokio::task::spawn_blocking;
 use tokio_util::task::AbortOnDropHandle;
+use trawl_resources::{Reservation, Share};
 
 use crate::Rows;
 use crate::failure::{Failure, Result};
 use crate::with_unique_names;
 
-const GROUP_ROWS: usize = 1 << 20;
-/// A row group takes an eighth of the query's memory, up to this.
+pub const GROUP_ROWS: usize = 1 << 20;
+/// The row groups being written take an eighth of the query's memory, and each up to this.
 const GROUP_BYTES: u64 = 128 << 20;
 /// A row group is encoded in steps of this fraction; the next is read while one is encoded.
 const STEPS: usize = 16;
 
-type FileWriter = SerializedFileWriter<File>;
+/// A row group ends at either bound.
+#[derive(Clone, Copy)]
+pub struct Groups {
+    pub rows: usize,
+    pub bytes: usize,
+    pub compression: Compression,
+}
 
-pub async fn write(mut rows: Rows, file: File) -> Result<()> {
-    let schema = storable_schema(&rows.schema)?;
-    let group_bytes = (rows.memory.limit_bytes() / 8).min(GROUP_BYTES);
-    // Before the query starts, so that a sort spills rather than take this memory.
-    let _memory = rows
-        .memory
-        .try_reserve(group_bytes + 3 * group_bytes / STEPS as u64)?;
-    let group_bytes = group_bytes as usize;
+/// The bound on a row group when `files` are written at once, and the memory for them all.
+pub fn reserve(memory: &Share, files: usize) -> trawl_resources::Result<(usize, Reservation)> {
+    let group_bytes = (memory.limit_bytes() / 8 / files as u64).min(GROUP_BYTES);
+    let file_bytes = group_bytes + 3 * group_bytes / STEPS as u64;
+    Ok((
+        group_bytes as usize,
+        memory.try_reserve(file_bytes * files as u64)?,
+    ))
+}
 
-    let (mut file, factory) = start(file, &schema)?;
-    let mut step = read_step(&mut rows, &schema, group_bytes / STEPS).await?;
+pub async fn write(
+    mut rows: Rows,
+    groups: Groups,
+    file: impl Write + Send + 'static,
+) -> Result<()> {
+    let (schema, step_bytes) = (storable_schema(&rows.schema)?, groups.bytes / STEPS);
+    let (mut file, factory) = start(file, &schema, groups.compression)?;
+    let mut step = read_step(&mut rows, &schema, step_bytes).await?;
     while !step.is_empty() {
         let mut group = RowGroup::new(&factory, &file, schema.fields().len())?;
-        while !step.is_empty() && !group.is_full(group_bytes) {
-            let next = read_step(&mut rows, &schema, group_bytes / STEPS);
+        while !step.is_empty() && !group.is_full(groups) {
+            let left_over = split_off(&mut step, groups.rows - group.rows);
+            let next = async {
+                match left_over.is_empty() {
+                    true => read_step(&mut rows, &schema, step_bytes).await,
+                    false => Ok(left_over),
+                }
+            };
             ((), step) = tokio::try_join!(group.encode(step), next)?;
         }
         file = group.append_to(file).await?;
     }
     spawn_blocking(move || file.close()).await??;
     Ok(())
+}
+
+/// Takes away what follows the first `rows`.
+fn split_off(step: &mut Vec<RecordBatch>, mut rows: usize) -> Vec<RecordBatch> {
+    let mut rest = Vec::new();
+    for batch in std::mem::take(step) {
+        let kept = rows.min(batch.num_rows());
+        step.extend((kept > 0).then(|| batch.slice(0, kept)));
+        rest.extend((kept < batch.num_rows()).then(|| batch.slice(kept, batch.num_rows() - kept)));
+        rows -= kept;
+    }
+    rest
 }
 
 /// Parquet has no unit of seconds or dates in milliseconds: other readers would see bare integers.
@@ -87,9 +119,13 @@ fn storable_schema(schema: &Schema) -> Result<SchemaRef> {
 }
 
 /// Views are encoded as they are, but the schema stored for readers names plain strings.
-fn start(file: File, schema: &SchemaRef) -> Result<(FileWriter, ArrowRowGroupWriterFactory)> {
+fn start<W: Write + Send>(
+    file: W,
+    schema: &SchemaRef,
+    compression: Compression,
+) -> Result<(SerializedFileWriter<W>, ArrowRowGroupWriterFactory)> {
     let mut properties = WriterProperties::builder()
-        .set_compression(Compression::SNAPPY)
+        .set_compression(compression)
         .build();
     add_encoded_arrow_schema_to_metadata(&portable::schema(schema), &mut properties);
     let options = ArrowWriterOptions::new()
@@ -129,7 +165,11 @@ struct RowGroup {
 }
 
 impl RowGroup {
-    fn new(factory: &ArrowRowGroupWriterFactory, file: &FileWriter, count: usize) -> Result<Self> {
+    fn new<W: Write + Send>(
+        factory: &ArrowRowGroupWriterFactory,
+        file: &SerializedFileWriter<W>,
+        count: usize,
+    ) -> Result<Self> {
         let mut columns: Vec<_> = (0..count).map(|_| Vec::new()).collect();
         let writers = factory.create_column_writers(file.flushed_row_groups().len())?;
         for (leaf, writer) in writers.into_iter().enumerate() {
@@ -138,14 +178,14 @@ impl RowGroup {
         Ok(Self { columns, rows: 0 })
     }
 
-    fn is_full(&self, limit_bytes: usize) -> bool {
+    fn is_full(&self, groups: Groups) -> bool {
         let bytes: usize = self
             .columns
             .iter()
             .flatten()
             .map(ArrowColumnWriter::memory_size)
             .sum();
-        self.rows >= GROUP_ROWS || (self.rows > 0 && bytes >= limit_bytes)
+        self.rows >= groups.rows || (self.rows > 0 && bytes >= groups.bytes)
     }
 
     async fn encode(&mut self, step: Vec<RecordBatch>) -> Result<()> {
@@ -173,7 +213,10 @@ impl RowGroup {
         Ok(())
     }
 
-    async fn append_to(self, mut file: FileWriter) -> Result<FileWriter> {
+    async fn append_to<W: Write + Send + 'static>(
+        self,
+        mut file: SerializedFileWriter<W>,
+    ) -> Result<SerializedFileWriter<W>> {
         let jobs = self
             .columns
             .into_iter()

@@ -5,9 +5,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayData, RecordBatch, RecordBatchOptions, UInt64Array};
-use arrow::compute::{CastOptions, cast_with_options, take_record_batch};
-use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
+use arrow::array::{
+    Array, ArrayData, ArrayRef, AsArray, GenericByteViewArray, RecordBatch, RecordBatchOptions,
+    UInt64Array,
+};
+use arrow::compute::{CastOptions, cast_with_options, take, take_record_batch};
+use arrow::datatypes::{ByteViewType, DataType, FieldRef, Schema, SchemaRef};
 use arrow::error::ArrowError;
 
 /// The schema that leaves the process: no views, dictionaries or run ends.
@@ -68,6 +71,38 @@ pub fn cast(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch, Arro
     RecordBatch::try_new_with_options(schema.clone(), columns, &rows)
 }
 
+/// As [`cast`], for a batch that is to be kept: it lets go of buffers that are mostly others' rows.
+pub fn compact(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch, ArrowError> {
+    let compact = |column: &ArrayRef| {
+        let mut column = column.clone();
+        if column.get_buffer_memory_size() > 2 * column.to_data().get_slice_memory_size()? {
+            let all = UInt64Array::from_iter_values(0..column.len() as u64);
+            column = take(&column, &all, None)?;
+        }
+        Ok::<_, ArrowError>(match column.data_type() {
+            DataType::Utf8View => compact_views(column.as_string_view()),
+            DataType::BinaryView => compact_views(column.as_binary_view()),
+            _ => column,
+        })
+    };
+    let columns = cast(batch, schema)?;
+    let columns = columns
+        .columns()
+        .iter()
+        .map(compact)
+        .collect::<Result<_, _>>()?;
+    let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    RecordBatch::try_new_with_options(schema.clone(), columns, &rows)
+}
+
+fn compact_views<T: ByteViewType>(views: &GenericByteViewArray<T>) -> ArrayRef {
+    let held: usize = views.data_buffers().iter().map(|it| it.capacity()).sum();
+    match held > 2 * views.total_buffer_bytes_used() {
+        true => Arc::new(views.gc()),
+        false => Arc::new(views.clone()),
+    }
+}
+
 /// Casts `batch` to a schema made by [`schema`], in as many parts as 32-bit offsets need.
 pub fn batches(batch: &RecordBatch, schema: &SchemaRef) -> Result<Vec<RecordBatch>, ArrowError> {
     batches_within(batch, schema, i32::MAX as usize)
@@ -113,7 +148,7 @@ fn viewed_bytes(data: &ArrayData) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use arrow::array::{ArrayRef, AsArray, ListBuilder, StringViewArray, StringViewBuilder};
+    use arrow::array::{ListBuilder, StringViewArray, StringViewBuilder};
 
     use super::*;
 

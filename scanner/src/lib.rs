@@ -39,7 +39,7 @@ pub use descriptor::{ProjectedField, Projection, ScanDescriptor, Split};
 pub use plan::{
     FuseScans, OpaqueExec, Parcel, Received, ScanExec, SplitLoad, configure, physical_rules,
 };
-pub use run::ScanMeter;
-pub use schema::same_name;
+pub use run::{Coverage, Covered, ScanMeter};
+pub use schema::{partition_folder, same_name};
 pub use service::{PARQUET, RelationSpec, ScanContext, Scanner, StatementHints};
 pub use storage::{File, Grant, IoStats};

@@ -145,6 +145,11 @@ impl S3Server {
             .expect("the temporary folder is writable");
     }
 
+    /// How many multipart uploads are neither complete nor aborted.
+    pub fn unfinished_uploads(&self) -> usize {
+        self.folder.uploads.lock().len()
+    }
+
     /// Shortens the pages of listings from S3's 1,000 keys.
     pub fn set_page_keys(&self, keys: usize) {
         self.folder.page_keys.store(keys, Ordering::Release);

@@ -49,7 +49,7 @@ use trawl_scanner::storage::{File, Listing};
 
 use self::splits::{Splits, Work};
 use self::state::{Selectors, State};
-use self::system::Listed;
+use crate::listed::Listed;
 
 pub(crate) struct Paimon;
 
@@ -91,7 +91,7 @@ impl Format for Paimon {
         let malformed = |cause| Error::bad_data(format!("Paimon splits are malformed: {cause}"));
         match serde_json::from_str(encoded.get()).map_err(malformed)? {
             Encoded::Data(schemas, work) => Ok(Arc::new(Splits::new(schemas, work, None)?)),
-            Encoded::System(listed) => Ok(Arc::new(listed)),
+            Encoded::Listed(listed) => Ok(Arc::new(listed)),
         }
     }
 }
@@ -120,7 +120,7 @@ impl Table for DataTable {
 #[derive(Serialize, Deserialize)]
 enum Encoded {
     Data(Arc<schema::Schemas>, Work),
-    System(Listed),
+    Listed(Listed),
 }
 
 impl Encoded {

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use futures::future::{BoxFuture, Shared};
@@ -12,13 +11,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use trawl_resources::{Error, Result};
 use trawl_scanner::File;
-use trawl_scanner::format::{Mask, OwnSplits, Piece, Pieces, Predicate, SplitCost, Values, Wanted};
+use trawl_scanner::format::{Mask, OwnSplits, Piece, Pieces, Predicate, SplitCost, Wanted};
 
 use super::Encoded;
 use super::data_file::DataFile;
 use super::merge::{Merge, Rules, Section};
 use super::schema::Schemas;
 use super::types::Column;
+use crate::listed::piece;
 
 /// What a merge holds of one run: a batch or two, and their copies in a window and in its result.
 const HELD_ROWS_A_RUN: usize = 4 * 8192;
@@ -123,12 +123,6 @@ impl Splits {
         let batches = file.read(&wanted.io, &self.schemas, columns, &all, false);
         Ok(batches.await?.map_ok(piece).boxed())
     }
-}
-
-pub(super) fn piece(batch: RecordBatch) -> Piece {
-    let (_, arrays, rows) = batch.into_parts();
-    let columns = arrays.into_iter().map(Values::Array).collect();
-    Piece::Rows { columns, rows }
 }
 
 #[async_trait]

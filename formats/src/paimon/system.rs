@@ -2,33 +2,19 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray, TimestampMillisecondArray};
-use arrow::datatypes::SchemaRef;
+use arrow::array::{ArrayRef, Int64Array, TimestampMillisecondArray};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use async_trait::async_trait;
-use futures::{StreamExt, stream};
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 use trawl_options::{HIDDEN, redact_url};
 use trawl_resources::{Error, Result};
-use trawl_scanner::File;
-use trawl_scanner::format::{
-    Contents, OwnSplits, Pieces, Predicate, RelationIo, SplitCost, Table, Wanted, WireBatch,
-};
+use trawl_scanner::format::RelationIo;
 
 use super::data_file::extension;
 use super::manifest::{Entry, Manifests, surviving};
 use super::paths::Paths;
-use super::splits::piece;
 use super::state::{Snapshot, State};
 use super::types::Column;
-use super::{Encoded, bad_values, binary_row};
-
-/// Rows that were all found when the relation was opened.
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Listed(WireBatch);
-
-type Columns = Vec<(&'static str, ArrayRef)>;
+use super::{bad_values, binary_row};
+use crate::listed::{Columns, Listed, batch_of, texts};
 
 pub(super) async fn open(io: &RelationIo, state: &State, name: &str) -> Result<Listed> {
     let columns = match name.to_ascii_lowercase().as_str() {
@@ -50,9 +36,7 @@ pub(super) async fn open(io: &RelationIo, state: &State, name: &str) -> Result<L
             )));
         }
     };
-    let nullable = columns.into_iter().map(|(name, array)| (name, array, true));
-    let batch = RecordBatch::try_from_iter_with_nullable(nullable).map_err(bad_values)?;
-    Ok(Listed(WireBatch(batch)))
+    batch_of(columns).map(Listed::new)
 }
 
 /// Writers store whatever they were given, their credentials too.
@@ -71,10 +55,6 @@ fn shown_option(key: &str, value: &str) -> String {
         true => HIDDEN.into(),
         false => redact_url(value),
     }
-}
-
-fn texts(values: impl Iterator<Item = Option<impl AsRef<str>>>) -> ArrayRef {
-    Arc::new(values.collect::<StringViewArray>())
 }
 
 fn snapshots(all: &[Arc<Snapshot>]) -> Columns {
@@ -180,54 +160,4 @@ fn shown(
         Some(format!("{open}{}{close}", values.join(", ")))
     };
     Ok(texts((0..files.len()).map(line)))
-}
-
-#[async_trait]
-impl Table for Listed {
-    fn schema(&self) -> SchemaRef {
-        self.0.0.schema()
-    }
-
-    async fn contents(&self, _: &RelationIo, _: &Predicate) -> Result<Contents> {
-        Ok(Contents {
-            own: Some(Arc::new(self.clone())),
-            ..Contents::default()
-        })
-    }
-}
-
-#[async_trait]
-impl OwnSplits for Listed {
-    fn count(&self) -> usize {
-        1
-    }
-
-    fn cost(&self, _: usize, _: &SchemaRef) -> SplitCost {
-        SplitCost {
-            rows: self.0.0.num_rows(),
-            stored_bytes: 0,
-            memory_bytes: self.0.0.get_array_memory_size() as u64,
-        }
-    }
-
-    fn file(&self, _: usize) -> Option<&File> {
-        None
-    }
-
-    async fn open(self: Arc<Self>, _: usize, wanted: Wanted) -> Result<Pieces> {
-        let Self(WireBatch(batch)) = &*self;
-        let names = wanted.columns.fields().iter().map(|field| field.name());
-        let places = names.map(|name| batch.schema_ref().index_of(name));
-        let batch = (places.collect::<Result<Vec<_>, _>>()).and_then(|it| batch.project(&it));
-        Ok(stream::iter([batch.map(piece).map_err(bad_values)]).boxed())
-    }
-
-    fn encode(&self, splits: &[usize]) -> Result<Box<RawValue>> {
-        let rows = if splits.is_empty() {
-            0
-        } else {
-            self.0.0.num_rows()
-        };
-        Encoded::System(Self(WireBatch(self.0.0.slice(0, rows)))).to_json()
-    }
 }

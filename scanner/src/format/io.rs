@@ -12,6 +12,7 @@ use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
+use parquet::file::metadata::ParquetMetaData;
 use trawl_options::ReaderOptions;
 use trawl_resources::{Result, Share};
 
@@ -171,6 +172,15 @@ impl RelationIo {
         Ok((batches.map(move |batch| placed(batch?)))
             .map_err(internal)
             .boxed())
+    }
+
+    /// Shows `look` the footer of a Parquet file, which is then let go.
+    pub async fn with_footer<T>(
+        &self,
+        file: &File,
+        look: impl FnOnce(&ParquetMetaData) -> T,
+    ) -> Result<T> {
+        Ok(look(self.0.loader.open(file.clone()).await?.metadata()))
     }
 
     /// The file with its footer, which is read once and held until the attempt closes.

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
@@ -52,6 +54,7 @@ pub fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
 pub fn configure(options: &mut ConfigOptions) {
     // Scans balance their own partitions, and dealing batches out would lose their order.
     options.optimizer.enable_round_robin_repartition = false;
+    options.optimizer.repartition_file_scans = false;
     // Building one table from a side this small is cheaper than shuffling the other side too.
     options.optimizer.hash_join_single_partition_threshold = 64 << 20;
     options.optimizer.hash_join_single_partition_threshold_rows = 2 << 20;
@@ -75,9 +78,9 @@ impl PhysicalOptimizerRule for FitScans {
     fn optimize(
         &self,
         plan: Arc<dyn ExecutionPlan>,
-        _: &ConfigOptions,
+        options: &ConfigOptions,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        fit(plan, Consumer::SeesOrder, false)
+        fit(plan, Consumer::SeesOrder, false, options)
     }
 
     fn name(&self) -> &str {
@@ -89,11 +92,22 @@ impl PhysicalOptimizerRule for FitScans {
     }
 }
 
+/// A table in memory with more rows is read by several threads, unless its order is seen.
+const ROWS_WORTH_SHARING: usize = 1 << 17;
+
+fn rows_in_memory(plan: &dyn ExecutionPlan) -> usize {
+    let source = plan.downcast_ref::<DataSourceExec>();
+    let table = source.and_then(|it| it.data_source().downcast_ref::<MemorySourceConfig>());
+    let batches = table.iter().flat_map(|it| it.partitions()).flatten();
+    batches.map(|batch| batch.num_rows()).sum()
+}
+
 /// `is_limited` says that a limit above can stop `plan` before its end.
 fn fit(
     plan: Arc<dyn ExecutionPlan>,
     consumer: Consumer,
     is_limited: bool,
+    options: &ConfigOptions,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     if let Some(scan) = plan.downcast_ref::<ScanExec>() {
         let scan = if is_limited {
@@ -106,6 +120,10 @@ fn fit(
             Consumer::Folds => scan.not_retained(),
             Consumer::Other => scan,
         }));
+    }
+    if consumer != Consumer::SeesOrder && rows_in_memory(&*plan) > ROWS_WORTH_SHARING {
+        let shared = plan.repartitioned(options.execution.target_partitions, options)?;
+        return Ok(shared.unwrap_or(plan));
     }
     let is_limit = plan.is::<GlobalLimitExec>() || plan.is::<LocalLimitExec>();
     let reads_all_first = plan.is::<SortExec>()
@@ -139,6 +157,7 @@ fn fit(
                 Consumer::Other
             },
             is_limited,
+            options,
         )
     });
     let children = children.collect::<Result<_>>()?;

@@ -6,13 +6,29 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, StringViewArray};
 use arrow::datatypes::{DataType, Field};
 use chrono::NaiveDate;
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use trawl_resources::{Error, Result};
 
 use super::conform::conform;
 use super::names::same_name;
 
 const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b'~');
+
+/// The folder, with its `/`, that reads back as `value` of the column `key`.
+pub fn partition_folder(key: &str, value: Option<&str>) -> String {
+    let value = match value {
+        None => NULL_FOLDER.to_owned(),
+        Some(NULL_FOLDER) => NULL_FOLDER.replacen('_', "%5F", 1),
+        Some(text) => utf8_percent_encode(text, ESCAPED).to_string(),
+    };
+    format!("{}={value}/", utf8_percent_encode(key, ESCAPED))
+}
 
 /// A key, and its value unless that is NULL.
 type Partition<'a> = (Cow<'a, str>, Option<Cow<'a, str>>);

@@ -164,7 +164,7 @@ impl Bucket {
 
     /// One try, repeated at once if it shows the region or the credentials to be out of date.
     /// `None` is a reply with one of the statuses in `absent`.
-    async fn send<T, F>(
+    pub(super) async fn send<T, F>(
         &self,
         stats: &IoStats,
         purpose: Purpose,
@@ -267,7 +267,7 @@ impl Bucket {
         let builder = AmazonS3Builder::new()
             .with_bucket_name(&*self.name)
             .with_region(&site.region)
-            .with_http_connector(Transport(self.network.client(tls)?))
+            .with_http_connector(Transport::new(&self.network, tls)?)
             .with_retry(RetryConfig {
                 max_retries: 0,
                 ..Default::default()
@@ -364,7 +364,7 @@ impl Page {
     }
 }
 
-fn object_path(key: &str) -> Result<Path> {
+pub(super) fn object_path(key: &str) -> Result<Path> {
     Path::parse(key).map_err(|error| Error::invalid(format!("not a usable S3 key: {error}")))
 }
 

@@ -1,6 +1,7 @@
 //! The HTTP client under `object_store`, which keeps what that crate would lose of a reply.
 
 use std::fmt;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
@@ -12,6 +13,8 @@ use object_store::client::{
     HttpResponseBody, HttpService,
 };
 
+use super::network::Network;
+
 /// Put after a listed key that ends in `/`. `object_store` would cut the slash off, and a folder
 /// marker would pass for a file.
 pub(super) const MARKER_SUFFIX: &str = "\u{10FFFF}";
@@ -20,8 +23,28 @@ const MOST_ERROR_BYTES: usize = 64 << 10;
 const MOST_PAGE_BYTES: usize = 32 << 20;
 const MOST_MESSAGE_CHARS: usize = 300;
 
-#[derive(Clone, Debug)]
-pub(super) struct Transport(pub reqwest::Client);
+#[derive(Clone)]
+pub(super) struct Transport {
+    reads: reqwest::Client,
+    network: Arc<Network>,
+    tls: bool,
+}
+
+impl Transport {
+    pub fn new(network: &Arc<Network>, tls: bool) -> trawl_resources::Result<Self> {
+        Ok(Self {
+            reads: network.client(tls)?,
+            network: network.clone(),
+            tls,
+        })
+    }
+}
+
+impl fmt::Debug for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Transport")
+    }
+}
 
 /// A reply other than success. The rest of its body is dropped: it can echo keys and signatures.
 #[derive(Clone, Debug)]
@@ -42,8 +65,14 @@ impl HttpConnector for Transport {
 #[async_trait]
 impl HttpService for Transport {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        let is_listing = request.uri().query().is_some();
-        let (mut head, mut body) = self.0.call(request).await?.into_parts();
+        let is_read = request.method().is_safe();
+        let is_listing = is_read && request.uri().query().is_some();
+        let client = match is_read {
+            true => self.reads.clone(),
+            false => (self.network.client_for_writes(self.tls))
+                .map_err(|error| HttpError::new(HttpErrorKind::Unknown, error))?,
+        };
+        let (mut head, mut body) = client.call(request).await?.into_parts();
         if !head.status.is_success() {
             let text = read_text(body, MOST_ERROR_BYTES).await.unwrap_or_default();
             let refusal = Refusal::new(head.status, &head.headers, &text);

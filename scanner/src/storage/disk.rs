@@ -140,7 +140,7 @@ impl Folder {
                 FileType::Symlink | FileType::Unknown => wants(&name, false) || wants(&name, true),
                 _ => false,
             };
-            if !wanted {
+            if !wanted || matches!(&*name, "." | "..") {
                 continue;
             }
             if entry.file_name().to_str().is_err() {

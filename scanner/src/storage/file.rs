@@ -119,6 +119,17 @@ impl File {
         self.object.size
     }
 
+    /// When it was last changed, in microseconds since 1970, if its store tells.
+    pub fn modified_micros(&self) -> Option<i64> {
+        let (seconds, nanos) = match &self.object.location {
+            Location::Disk { stamp, .. } => stamp.modified,
+            Location::Bucket { version, .. } | Location::Web { version, .. } => {
+                (version.modified_seconds?, 0)
+            }
+        };
+        seconds.checked_mul(1_000_000)?.checked_add(nanos / 1000)
+    }
+
     pub fn is_local(&self) -> bool {
         matches!(self.object.location, Location::Disk { .. })
     }

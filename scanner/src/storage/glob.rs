@@ -26,7 +26,10 @@ pub(super) fn is_hidden(name: &str) -> bool {
 }
 
 /// The alternatives of a glob, end to end; each closes with [`Step::End`].
-pub(super) struct Glob(Vec<Step>);
+pub(super) struct Glob {
+    steps: Vec<Step>,
+    pub takes_hidden: bool,
+}
 
 /// The steps that the names in one folder are tried against.
 #[derive(Clone)]
@@ -77,22 +80,26 @@ impl Glob {
             }
             steps.push(Step::End);
         }
-        let glob = Self(steps);
+        let glob = Self {
+            steps,
+            takes_hidden: false,
+        };
         let progress = glob.progress_from(starts);
         Ok((glob, progress))
     }
 
     pub fn takes_file(&self, progress: &Progress, name: &str) -> bool {
-        let takes = |&at: &usize| self.0[at].matches(name) && matches!(self.0[at + 1], Step::End);
-        !is_hidden(name) && progress.0.iter().any(takes)
+        let takes =
+            |&at: &usize| self.steps[at].matches(name) && matches!(self.steps[at + 1], Step::End);
+        (self.takes_hidden || !is_hidden(name)) && progress.0.iter().any(takes)
     }
 
     /// `None` if nothing in the folder can match.
     pub fn enter(&self, progress: &Progress, folder: &str) -> Option<Progress> {
-        if is_hidden(folder) && !is_partition(folder) {
+        if is_hidden(folder) && !is_partition(folder) && !self.takes_hidden {
             return None;
         }
-        let next = progress.0.iter().filter_map(|&at| match &self.0[at] {
+        let next = progress.0.iter().filter_map(|&at| match &self.steps[at] {
             Step::AnyFolders => Some(at),
             step => step.matches(folder).then_some(at + 1),
         });
@@ -104,9 +111,9 @@ impl Glob {
         let mut all = Vec::new();
         steps.sort_unstable();
         for mut at in steps {
-            while all.last().is_none_or(|&last| last < at) && !matches!(self.0[at], Step::End) {
+            while all.last().is_none_or(|&last| last < at) && !matches!(self.steps[at], Step::End) {
                 all.push(at);
-                at += usize::from(matches!(self.0[at], Step::AnyFolders));
+                at += usize::from(matches!(self.steps[at], Step::AnyFolders));
             }
         }
         Progress(all)

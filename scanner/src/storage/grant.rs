@@ -1,4 +1,4 @@
-//! Which paths a session may read.
+//! Which paths a session may read or write.
 
 use std::io;
 use std::path::{Component, Path, PathBuf};
@@ -42,7 +42,7 @@ impl Prefixes {
 }
 
 /// `path` up to its first glob: all that it can match lies under that.
-fn root(path: &str) -> Result<Address> {
+pub(super) fn root(path: &str) -> Result<Address> {
     let mut address = Address::parse(path)?;
     if let Address::Disk(text) | Address::Bucket { key: text, .. } = &mut address {
         text.truncate(start_of_glob(text).unwrap_or(text.len()));
@@ -127,7 +127,7 @@ impl Grant {
     }
 }
 
-fn is_under(path: &str, prefix: &str) -> bool {
+pub(super) fn is_under(path: &str, prefix: &str) -> bool {
     let prefix = prefix.trim_end_matches('/');
     let is_whole = |rest: &str| prefix.is_empty() || rest.is_empty() || rest.starts_with('/');
     path.strip_prefix(prefix).is_some_and(is_whole)

@@ -11,7 +11,7 @@ use trawl_resources::{Error, Result};
 use super::File;
 use super::bucket::PageRequest;
 use super::glob::is_partition;
-use super::tree::{Node, Part, Place, Tree};
+use super::tree::{DELTA_LOG, Node, Part, Place, Tree};
 
 /// Folders that one walk lists at once. A bucket's mostly wait; a disk's each take a thread.
 const REMOTE_WIDTH: usize = 32;
@@ -36,6 +36,8 @@ pub struct Listing {
     tree: Arc<Tree>,
     root: Root,
     table_marker: Option<&'static str>,
+    /// Zero-byte files are then given like any other, and no match is no error.
+    takes_all: bool,
 }
 
 #[derive(Clone)]
@@ -76,6 +78,7 @@ impl Listing {
             tree,
             root,
             table_marker,
+            takes_all: false,
         })
     }
 
@@ -87,6 +90,11 @@ impl Listing {
         let is_local =
             matches!(&self.root, Root::Folder(node) if matches!(node.place, Place::Disk(_)));
         self.walk(filter, if is_local { DISK_WIDTH } else { REMOTE_WIDTH })
+    }
+
+    pub(super) async fn all_files(mut self) -> Result<Vec<File>> {
+        self.takes_all = true;
+        self.files(None).try_collect().await
     }
 
     /// The first file in path order, listing only the folders on the way to it.
@@ -149,21 +157,40 @@ async fn gather(
     Ok(parts)
 }
 
+/// A format whose tables have `folder` in their root, and which of the files in it shows so.
+fn marker(folder: &str) -> Option<Marker> {
+    match folder {
+        "metadata" => Some(("Iceberg", |name| {
+            name.contains(".metadata.json") || name.ends_with("-m0.avro")
+        })),
+        "schema" => Some(("Paimon", |name| {
+            name.strip_prefix("schema-")
+                .is_some_and(|id| id.parse::<u64>().is_ok())
+        })),
+        _ => None,
+    }
+}
+
+type Marker = (&'static str, fn(&str) -> bool);
+
+/// The format of the table that the file at the relative `path` marks, if it marks one.
+pub(super) fn table_of(path: &str) -> Option<&'static str> {
+    let (folders, name) = path.rsplit_once('/')?;
+    if folders.split('/').any(|folder| folder == DELTA_LOG) {
+        return Some("Delta");
+    }
+    let (format, is_its_file) = marker(folders.rsplit('/').next()?)?;
+    is_its_file(name).then_some(format)
+}
+
 async fn table_marker(tree: &Arc<Tree>, root: &Node) -> Result<Option<&'static str>> {
     let parts = gather(tree, root, None, |_| true).await?;
     if parts.iter().any(|part| part.has_delta_log) {
         return Ok(Some("Delta"));
     }
     for folder in parts.iter().flat_map(|part| &part.folders) {
-        let (format, is_its_file): (_, fn(&str) -> bool) = match folder.leaf() {
-            "metadata" => ("Iceberg", |name| {
-                name.contains(".metadata.json") || name.ends_with("-m0.avro")
-            }),
-            "schema" => ("Paimon", |name| {
-                name.strip_prefix("schema-")
-                    .is_some_and(|id| id.parse::<u64>().is_ok())
-            }),
-            _ => continue,
+        let Some((format, is_its_file)) = marker(folder.leaf()) else {
+            continue;
         };
         let inside = folder.part(tree, None).await?;
         if inside
@@ -207,7 +234,7 @@ impl Walk {
             let due = self.found.first_entry();
             if let Some(due) = due.filter(|file| barrier.is_none_or(|at| **file.key() < **at)) {
                 let file = due.remove();
-                if file.size() == 0 {
+                if file.size() == 0 && !self.listing.takes_all {
                     self.listing.tree.reader.warn_of_empty(&file);
                     continue;
                 }
@@ -332,7 +359,7 @@ impl Walk {
         {
             index.note_whole_walk();
         }
-        if self.matched || self.pruned {
+        if self.matched || self.pruned || self.listing.takes_all {
             Ok(())
         } else {
             Err(no_match(&self.listing.path))

@@ -4,6 +4,8 @@
 //! [`Listing`]s, and reads byte ranges of the [`File`]s they yield. Every path passes the
 //! relation's [`Grant`], when it is listed and again when it is read.
 //!
+//! To write, it finds a [`Destination`], which passes the same grant; a bucket takes [`Uploads`].
+//!
 //! Remote requests run on a runtime of their own, so decoding never starves a socket.
 
 mod address;
@@ -12,6 +14,7 @@ mod bucket_index;
 mod bucket_transport;
 mod byte_cache;
 mod credentials;
+mod destination;
 mod disk;
 mod fetch;
 mod file;
@@ -31,6 +34,7 @@ mod slots;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod upload;
 mod web;
 
 use std::collections::HashMap;
@@ -47,12 +51,14 @@ use self::fetch::Fetcher;
 use self::file::StoreId;
 use self::network::Network;
 
+pub use self::destination::{Destination, Outlet};
 pub use self::file::{CacheKey, File};
 pub use self::folders::Peek;
 pub use self::grant::Grant;
 pub use self::listing::{FolderFilter, Listing};
 pub(crate) use self::local::LocalFile;
 pub use self::reader::Reader;
+pub use self::upload::{PartWriter, Sent, Upload, Uploads};
 
 /// Idle buckets are forgotten once there are this many.
 const MOST_BUCKETS: usize = 256;
@@ -93,6 +99,8 @@ pub struct IoStats {
     pub bytes_fetched: AtomicU64,
     /// Ranges that the byte cache held.
     pub cache_hits: AtomicU64,
+    /// The files and row groups that all this was for.
+    pub coverage: crate::Coverage,
     /// Time that requests have waited for their turn, added up.
     pub(crate) queued_nanos: AtomicU64,
 }

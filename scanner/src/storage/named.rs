@@ -154,7 +154,11 @@ impl Reader {
         list.await
     }
 
-    async fn page(&self, bucket: &Arc<str>, request: PageRequest) -> Result<super::bucket::Page> {
+    pub(super) async fn page(
+        &self,
+        bucket: &Arc<str>,
+        request: PageRequest,
+    ) -> Result<super::bucket::Page> {
         let (bucket, caller) = (self.bucket(bucket), self.caller.clone());
         let page = async move { bucket.page(&caller, &request).await };
         self.network().spawn(page).await

@@ -19,6 +19,8 @@ const MOST_THREADS: usize = 8;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Just under the time after which S3 closes an idle connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(18);
+/// For one request that writes. No reply comes until its body is sent, however slow the link.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(600);
 /// The most that macOS accepts as a soft limit.
 const WANTED_DESCRIPTORS: u64 = 10_240;
 
@@ -35,9 +37,9 @@ pub(super) struct Network {
     /// Each part of a download holds a clone, so this counts them.
     pub parts: Arc<()>,
     runtime: OnceLock<Result<Runtime>>,
-    /// Kept apart because loading root certificates takes longer than a request.
-    plain_client: OnceLock<Result<reqwest::Client>>,
-    tls_client: OnceLock<Result<reqwest::Client>>,
+    /// Without TLS and with it: loading root certificates takes longer than a request.
+    for_reads: [OnceLock<Result<reqwest::Client>>; 2],
+    for_writes: [OnceLock<Result<reqwest::Client>>; 2],
 }
 
 impl Network {
@@ -50,8 +52,8 @@ impl Network {
             slots: Slots::new(tuning.most_requests),
             parts: Arc::default(),
             runtime: OnceLock::new(),
-            plain_client: OnceLock::new(),
-            tls_client: OnceLock::new(),
+            for_reads: Default::default(),
+            for_writes: Default::default(),
         }
     }
 
@@ -99,34 +101,36 @@ impl Network {
 
     /// A client that neither retries nor follows redirects.
     pub fn client(&self, tls: bool) -> Result<reqwest::Client> {
-        let build = || {
-            let builder = reqwest::Client::builder()
-                .user_agent(concat!("trawl/", env!("CARGO_PKG_VERSION")))
-                .tls_built_in_root_certs(tls)
-                // Stores limit the speed of a connection, which HTTP/2 would make requests share.
-                .http1_only()
-                .redirect(reqwest::redirect::Policy::none())
-                .connect_timeout(CONNECT_TIMEOUT)
-                .read_timeout(self.tuning.stall)
-                .pool_idle_timeout(IDLE_TIMEOUT)
-                .pool_max_idle_per_host(self.tuning.most_requests);
-            builder.build().map_err(|error| {
-                let cause = causes(&error)
-                    .last()
-                    .map(ToString::to_string)
-                    .unwrap_or_default();
-                Error::new(
-                    ErrorKind::Unavailable,
-                    format!("cannot set up HTTP: {cause}"),
-                )
-            })
-        };
-        let client = if tls {
-            &self.tls_client
-        } else {
-            &self.plain_client
-        };
-        client.get_or_init(build).clone()
+        let build = || self.build_client(tls, self.tuning.stall);
+        self.for_reads[usize::from(tls)].get_or_init(build).clone()
+    }
+
+    pub fn client_for_writes(&self, tls: bool) -> Result<reqwest::Client> {
+        let build = || self.build_client(tls, WRITE_TIMEOUT);
+        self.for_writes[usize::from(tls)].get_or_init(build).clone()
+    }
+
+    fn build_client(&self, tls: bool, longest_silence: Duration) -> Result<reqwest::Client> {
+        let builder = reqwest::Client::builder()
+            .user_agent(concat!("trawl/", env!("CARGO_PKG_VERSION")))
+            .tls_built_in_root_certs(tls)
+            // Stores limit the speed of a connection, which HTTP/2 would make requests share.
+            .http1_only()
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .read_timeout(longest_silence)
+            .pool_idle_timeout(IDLE_TIMEOUT)
+            .pool_max_idle_per_host(self.tuning.most_requests);
+        builder.build().map_err(|error| {
+            let cause = causes(&error)
+                .last()
+                .map(ToString::to_string)
+                .unwrap_or_default();
+            Error::new(
+                ErrorKind::Unavailable,
+                format!("cannot set up HTTP: {cause}"),
+            )
+        })
     }
 }
 

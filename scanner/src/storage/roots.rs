@@ -30,6 +30,29 @@ enum Found<'a> {
 }
 
 pub(super) async fn open(reader: &Reader, path: &str) -> Result<Listing> {
+    let shown = redact_url(path);
+    let (tree, root, is_glob) = find(reader, path).await?.ok_or_else(|| no_match(&shown))?;
+    Listing::new(&shown, tree, root, is_glob).await
+}
+
+impl Reader {
+    /// Every file that `path` matches, zero-byte ones too, in path order; there may be none.
+    /// `as_a_shell` takes hidden files as well, and nothing for a folder's bare name.
+    pub async fn matching(&self, path: &str, as_a_shell: bool) -> Result<Vec<File>> {
+        let Some((mut tree, root, is_glob)) = find(self, path).await? else {
+            return Ok(Vec::new());
+        };
+        if as_a_shell && !is_glob && matches!(root, Root::Folder(_)) {
+            return Ok(Vec::new());
+        }
+        tree.glob.takes_hidden = as_a_shell;
+        let listing = Listing::new(&redact_url(path), tree, root, true).await?;
+        listing.all_files().await
+    }
+}
+
+/// Also whether `path` is a glob. `None` if nothing is there.
+async fn find(reader: &Reader, path: &str) -> Result<Option<(Tree, Root, bool)>> {
     let address = Address::parse(path)?;
     let shown = redact_url(path);
     let found = match &address {
@@ -48,14 +71,14 @@ pub(super) async fn open(reader: &Reader, path: &str) -> Result<Listing> {
     let root = match found {
         Found::File(file) => Root::File(file),
         Found::Folder { name, place, .. } => Root::Folder(Node::new(name, place, progress)),
-        Found::Nothing => return Err(no_match(&shown)),
+        Found::Nothing => return Ok(None),
     };
     let tree = Tree {
         reader: reader.clone(),
         glob,
         partitions: Default::default(),
     };
-    Listing::new(&shown, tree, root, !text.is_empty()).await
+    Ok(Some((tree, root, !text.is_empty())))
 }
 
 fn as_folder(path: &str) -> String {

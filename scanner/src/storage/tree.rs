@@ -48,7 +48,7 @@ pub(super) struct Part {
     pub has_delta_log: bool,
 }
 
-const DELTA_LOG: &str = "_delta_log";
+pub(super) const DELTA_LOG: &str = "_delta_log";
 
 impl Node {
     pub fn new(name: String, place: Place, progress: Progress) -> Arc<Self> {

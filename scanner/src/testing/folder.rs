@@ -1,4 +1,4 @@
-//! The reading half of S3 over a folder. Unlike `s3s-fs`, it lists ETags and honours `If-Match`.
+//! S3 over a folder. Unlike `s3s-fs`, it lists ETags and honours `If-Match`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, Metadata};
@@ -10,10 +10,15 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::SystemTime;
 
 use async_trait::async_trait;
+use futures::TryStreamExt;
 use parking_lot::Mutex;
 use s3s::dto::{
-    CommonPrefix, ETag, ETagCondition, GetObjectInput, GetObjectOutput, HeadObjectInput,
-    HeadObjectOutput, ListObjectsV2Input, ListObjectsV2Output, Object, Timestamp,
+    AbortMultipartUploadInput, AbortMultipartUploadOutput, CommonPrefix,
+    CompleteMultipartUploadInput, CompleteMultipartUploadOutput, CreateMultipartUploadInput,
+    CreateMultipartUploadOutput, DeleteObjectsInput, DeleteObjectsOutput, DeletedObject, ETag,
+    ETagCondition, GetObjectInput, GetObjectOutput, HeadObjectInput, HeadObjectOutput,
+    ListObjectsV2Input, ListObjectsV2Output, Object, PutObjectInput, PutObjectOutput,
+    StreamingBlob, Timestamp, UploadPartInput, UploadPartOutput,
 };
 use s3s::{Body, S3, S3Error, S3Request, S3Response, S3Result, s3_error};
 use tempfile::TempDir;
@@ -22,9 +27,21 @@ pub(super) struct Folder {
     pub root: TempDir,
     pub page_keys: AtomicUsize,
     markers: Mutex<BTreeSet<String>>,
+    /// The parts of each multipart upload that is neither complete nor aborted.
+    pub uploads: Mutex<BTreeMap<String, BTreeMap<i32, Vec<u8>>>>,
 }
 
 pub(super) struct Objects(pub Arc<Folder>);
+
+const LEAST_PART_BYTES: usize = 5 << 20;
+
+async fn bytes_of(body: Option<StreamingBlob>) -> S3Result<Vec<u8>> {
+    let Some(body) = body else {
+        return Ok(Vec::new());
+    };
+    let chunks: Result<Vec<_>, _> = body.try_collect().await;
+    Ok(chunks.map_err(|_| s3_error!(IncompleteBody))?.concat())
+}
 
 fn etag(meta: &Metadata) -> ETag {
     ETag::Strong(format!(
@@ -46,6 +63,7 @@ impl Folder {
             root,
             page_keys: AtomicUsize::new(1000),
             markers: Mutex::default(),
+            uploads: Mutex::default(),
         }
     }
 
@@ -62,6 +80,12 @@ impl Folder {
         file.as_file().set_modified(modified)?;
         file.persist(path)?;
         Ok(())
+    }
+
+    fn store(&self, bucket: &str, key: &str, bytes: &[u8]) -> S3Result<Option<ETag>> {
+        self.root_of(bucket)?;
+        (self.put(key, bytes, SystemTime::now())).map_err(S3Error::internal_error)?;
+        Ok(Some(etag(&self.open(bucket, key)?.1)))
     }
 
     fn root_of(&self, bucket: &str) -> S3Result<&Path> {
@@ -101,6 +125,97 @@ impl Folder {
 
 #[async_trait]
 impl S3 for Objects {
+    async fn put_object(
+        &self,
+        request: S3Request<PutObjectInput>,
+    ) -> S3Result<S3Response<PutObjectOutput>> {
+        let input = request.input;
+        let bytes = bytes_of(input.body).await?;
+        Ok(S3Response::new(PutObjectOutput {
+            e_tag: self.0.store(&input.bucket, &input.key, &bytes)?,
+            ..Default::default()
+        }))
+    }
+
+    async fn delete_objects(
+        &self,
+        request: S3Request<DeleteObjectsInput>,
+    ) -> S3Result<S3Response<DeleteObjectsOutput>> {
+        let root = self.0.root_of(&request.input.bucket)?;
+        let deleted = request.input.delete.objects.into_iter().map(|object| {
+            let _missing = fs::remove_file(root.join(&object.key));
+            DeletedObject {
+                key: Some(object.key),
+                ..Default::default()
+            }
+        });
+        Ok(S3Response::new(DeleteObjectsOutput {
+            deleted: Some(deleted.collect()),
+            ..Default::default()
+        }))
+    }
+
+    async fn create_multipart_upload(
+        &self,
+        _: S3Request<CreateMultipartUploadInput>,
+    ) -> S3Result<S3Response<CreateMultipartUploadOutput>> {
+        let id = rand::random::<u64>().to_string();
+        self.0.uploads.lock().insert(id.clone(), BTreeMap::new());
+        Ok(S3Response::new(CreateMultipartUploadOutput {
+            upload_id: Some(id),
+            ..Default::default()
+        }))
+    }
+
+    async fn upload_part(
+        &self,
+        request: S3Request<UploadPartInput>,
+    ) -> S3Result<S3Response<UploadPartOutput>> {
+        let input = request.input;
+        let bytes = bytes_of(input.body).await?;
+        let mut uploads = self.0.uploads.lock();
+        let parts = uploads
+            .get_mut(&input.upload_id)
+            .ok_or_else(|| s3_error!(NoSuchUpload))?;
+        parts.insert(input.part_number, bytes);
+        Ok(S3Response::new(UploadPartOutput {
+            e_tag: Some(ETag::Strong(input.part_number.to_string())),
+            ..Default::default()
+        }))
+    }
+
+    async fn complete_multipart_upload(
+        &self,
+        request: S3Request<CompleteMultipartUploadInput>,
+    ) -> S3Result<S3Response<CompleteMultipartUploadOutput>> {
+        let input = request.input;
+        let parts = self.0.uploads.lock().remove(&input.upload_id);
+        let parts: Vec<_> = parts
+            .ok_or_else(|| s3_error!(NoSuchUpload))?
+            .into_values()
+            .collect();
+        let named = input.multipart_upload.and_then(|upload| upload.parts);
+        if named.map_or(0, |named| named.len()) != parts.len() {
+            return Err(s3_error!(InvalidPart));
+        }
+        if (parts.iter().rev().skip(1)).any(|part| part.len() < LEAST_PART_BYTES) {
+            return Err(s3_error!(EntityTooSmall));
+        }
+        Ok(S3Response::new(CompleteMultipartUploadOutput {
+            e_tag: self.0.store(&input.bucket, &input.key, &parts.concat())?,
+            ..Default::default()
+        }))
+    }
+
+    async fn abort_multipart_upload(
+        &self,
+        request: S3Request<AbortMultipartUploadInput>,
+    ) -> S3Result<S3Response<AbortMultipartUploadOutput>> {
+        let parts = self.0.uploads.lock().remove(&request.input.upload_id);
+        parts.ok_or_else(|| s3_error!(NoSuchUpload))?;
+        Ok(S3Response::new(AbortMultipartUploadOutput::default()))
+    }
+
     async fn get_object(
         &self,
         request: S3Request<GetObjectInput>,
