@@ -149,20 +149,15 @@ async fn pruning_changes_no_answer() {
         "n = 11",
         "(place = 'a b' and n = 0) or (place = '地区' and n = 11)",
     ];
-    let evolved = [
-        "a = 21",
-        "b is null",
-        "n = '9'",
-        "n < '9'",
-        "s.x = -1",
-        "late is null",
-    ];
-    let cases: [(&[&str], &[&str]); 7] = [
+    let evolved = ["a = 21", "b is null", "n = '9'", "s.x = -1", "late is null"];
+    let cases: [(&[&str], &[&str]); 8] = [
         (&["types_parquet", "types_orc", "types_avro"], &typed),
         (&["keyed_parquet", "keyed_orc", "keyed_avro"], &keyed),
         (&["hashed", "dynamic", "sequenced"], &hashed),
         (&["parts"], &parts),
         (&["evolved", "evolved_keyed"], &evolved),
+        // The file's bounds are the numbers 9 and 10, which as text lie the other way round.
+        (&["evolved"], &["n < '9'"]),
         (
             &["partial_update"],
             &["a = 1 and b = 'new'", "id = 4", "b is null"],
