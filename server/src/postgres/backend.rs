@@ -1,4 +1,6 @@
 //! Carries out a connection's statements.
+//!
+//! The engine's futures are large. Each is boxed, or every caller's frame would hold copies of it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -122,15 +124,17 @@ impl Backend {
         Ok(match command {
             Command::Engine(statement) => {
                 let has_samples = samples.iter().any(|sample| !sample.is_null());
-                match self.session.schema_with(statement, samples).await {
+                match Box::pin(self.session.schema_with(statement, samples)).await {
                     // A sample may be out of some function's range.
                     Err(error) if has_samples && error.kind() == ErrorKind::Invalid => {
-                        self.session.schema_of(statement).await?
+                        Box::pin(self.session.schema_of(statement)).await?
                     }
                     described => described?,
                 }
             }
-            Command::Catalog(lookup) => Some(lookup.describe(self.surroundings()?, samples).await?),
+            Command::Catalog(lookup) => {
+                Some(Box::pin(lookup.describe(self.surroundings()?, samples)).await?)
+            }
             Command::Show(name) => Some(self.show(name)?.schema),
             _ => None,
         })
@@ -144,7 +148,8 @@ impl Backend {
         let tag = match command {
             Engine(statement) => return self.execute(statement, command, values).await,
             Catalog(lookup) => {
-                let (source, warnings) = lookup.execute(self.surroundings()?, values).await?;
+                let (source, warnings) =
+                    Box::pin(lookup.execute(self.surroundings()?, values)).await?;
                 self.warn_of(&warnings);
                 return Ok(("SELECT", Some(source)));
             }
@@ -204,10 +209,13 @@ impl Backend {
         let mut open = self.transaction.as_mut().filter(|_| changes);
         open.iter_mut().for_each(|open| open.changes += 1);
         let dated = decode::with_dates(&values);
-        let rows = match (self.session.execute_with(statement, values).await, dated) {
+        let rows = match (
+            Box::pin(self.session.execute_with(statement, values)).await,
+            dated,
+        ) {
             // Only now is it known that the text was not meant as text.
             (Err(error), Some(dated)) if error.kind() == ErrorKind::Invalid => {
-                self.session.execute_with(statement, dated).await
+                Box::pin(self.session.execute_with(statement, dated)).await
             }
             (rows, _) => rows,
         };

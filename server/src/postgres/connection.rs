@@ -286,7 +286,7 @@ impl Connection {
     ) -> Result<()> {
         let command = Command::parse(&statement.sql)?;
         samples.truncate(command.parameters());
-        let describing = self.backend.describe(&command, samples);
+        let describing = Box::pin(self.backend.describe(&command, samples));
         let schema = watch(&mut self.socket, &self.key, describing).await?;
         self.announce(statement, schema, formats)
     }
@@ -348,7 +348,7 @@ impl Connection {
         formats: &Formats,
         announced: Option<SchemaRef>,
     ) -> Result<Started> {
-        let running = self.backend.run(command, values);
+        let running = Box::pin(self.backend.run(command, values));
         let (tag, source) = watch(&mut self.socket, &self.key, running).await?;
         self.send_notices()?;
         match command {
@@ -415,7 +415,7 @@ async fn watch<T>(
     tokio::select! {
         biased;
         () = key.cancelled.cancelled() => Err(cancelled()),
-        done = Box::pin(work) => done,
+        done = work => done,
         gone = socket.closed() => Err(gone),
     }
 }

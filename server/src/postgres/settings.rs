@@ -207,7 +207,7 @@ pub(super) async fn use_database(session: &Session, parts: &[&str]) -> Result<()
     let quoted = |part: &&str| format!("\"{}\"", part.replace('"', "\"\""));
     let name = parts.iter().map(quoted).collect::<Vec<_>>().join(".");
     let statement = crate::metadata::parse(&format!("USE {name}"))?;
-    session.execute(&statement).await.map(drop)
+    Box::pin(session.execute(&statement)).await.map(drop)
 }
 
 #[cfg(test)]

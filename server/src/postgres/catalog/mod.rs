@@ -86,7 +86,11 @@ impl Lookup {
             warnings = std::mem::take(&mut objects.warnings);
             self.plan(query, &mentions, objects).await
         };
-        let mut source = Source::of_rows(session.execute_foreign(&self.sql, planning).await?);
+        let mut source = Source::of_rows(
+            session
+                .execute_foreign(&self.sql, Box::pin(planning))
+                .await?,
+        );
         source.schema = as_named(&source.schema);
         Ok((source, warnings))
     }

@@ -201,7 +201,7 @@ impl Objects {
         sql: &str,
         values: Vec<ScalarValue>,
     ) -> Result<Vec<[String; N]>> {
-        let rows = self.at.session.execute_with(&parse(sql)?, values).await?;
+        let rows = Box::pin(self.at.session.execute_with(&parse(sql)?, values)).await?;
         self.warnings.extend_from_slice(rows.warnings());
         texts_of(rows).await
     }

@@ -7,8 +7,10 @@ async fn site() -> (Site, Client) {
     let site = Site::new().await;
     let mut client = site.admin().await;
     let file = site.folder.path().join("broken.parquet");
+    let sound = include_bytes!("../../../../fixtures/trips/day=2026-05-01/part-0.parquet");
+    std::fs::write(&file, sound).unwrap();
     let fill = format!(
-        "copy (select 1 as x) to '{0}'; create external table broken location '{0}';
+        "create external table broken location '{}';
          create view \"Prices\" as select 1::ubigint as id, [1.5::decimal(9, 2)] as steps",
         file.display()
     );
@@ -45,7 +47,7 @@ async fn only_the_tables_whose_columns_are_asked_for_are_opened() {
         "ready I",
     ];
     for filter in [
-        &format!("a.attrelid = '{id}'"),
+        format!("a.attrelid = '{id}'").as_str(),
         "attrelid = 'main.prices'::regclass",
         "c.relname like 'Pr%' and attnum > 0",
         "c.relname = any (array['Prices'::varchar])",
@@ -53,8 +55,11 @@ async fn only_the_tables_whose_columns_are_asked_for_are_opened() {
         let sql = format!("{select} {filter} order by attnum");
         expect(client.query(&sql).await, &described);
     }
-    let all = client.query(&format!("{select} c.relname = 'x' or true order by attnum"));
-    expect(all.await, &[&["WARNING 01000"], &described[..]].concat());
+    let all = format!("{select} c.relname = 'x' or true order by attnum");
+    expect(
+        client.query(&all).await,
+        &[&["WARNING 01000"][..], &described[..]].concat(),
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -156,7 +156,12 @@ async fn text_parameters_are_read_as_postgresql_reads_them() {
             "2026-05-01 10:00:00-03",
             "row 2026-05-01 10:00:00",
         ),
-        ("select $1::date", 0, "2026-05-01 +09", "row 2026-05-01"),
+        (
+            "select date '2026-05-01' = $1",
+            0,
+            "2026-05-01 +09",
+            "row t",
+        ),
         ("select $1", 0, "2026-05-01 +09", "row 2026-05-01 +09"),
     ] {
         client.parse("", sql, &[oid]).bind("", &[given]).execute(0);
@@ -178,7 +183,10 @@ async fn a_rollback_restores_settings_and_does_not_pretend_to_undo_more() {
             "{set}; set local statement_timeout = 60000; commit"
         ))
         .await;
-    assert_eq!(client.rows(settings).await, ["5m", "9"]);
+    assert_eq!(
+        client.rows(settings).await,
+        ["5m", "query.sampling-window|9"]
+    );
     client.rows("discard all").await;
     assert_eq!(client.rows(settings).await, before);
 
