@@ -14,6 +14,7 @@ use crate::distributed::Executor;
 use crate::plan::Planner;
 use crate::rights::Rights;
 use crate::session::Session;
+use crate::temporary::Holdings;
 use crate::{Error, Home, Result};
 
 const DEFAULT_MEMORY_PERCENT: u64 = 70;
@@ -53,6 +54,7 @@ pub(crate) struct Shared {
     /// For the default time zone.
     pub planner: Arc<Planner>,
     pub executor: Option<Arc<dyn Executor>>,
+    pub temporary: Holdings,
     home: Home,
 }
 
@@ -93,11 +95,13 @@ impl Engine {
         Ok(Self(Arc::new(Shared {
             activity: Arc::new(Activity::new(running, queued)),
             cores,
-            scanner: Scanner::new(&budget, cache_bytes).with_formats(trawl_formats::all()),
+            scanner: Scanner::new(&budget, cache_bytes)
+                .with_formats([trawl_formats::all(), trawl_formats::inspectors()].concat()),
             budget,
             registry: Registry::default(),
             planner: Arc::new(Planner::new(Settings::default().timezone(), limit_bytes)?),
             executor: config.executor,
+            temporary: Holdings::default(),
             home: Home::locate(config.home)?,
         })))
     }
@@ -156,9 +160,14 @@ impl Engine {
         self.0.registry.live()
     }
 
-    /// The memory that queries have reserved, caches apart. It returns to zero as [`live`](Self::live) does.
+    /// The memory that queries have reserved, caches and temporary tables apart. It returns to zero as [`live`](Self::live) does.
     pub fn reserved_bytes(&self) -> u64 {
-        self.0.budget.reserved_bytes()
+        (self.0.budget.reserved_bytes()).saturating_sub(self.temporary_bytes())
+    }
+
+    /// The memory that all sessions' temporary tables and views hold.
+    pub fn temporary_bytes(&self) -> u64 {
+        self.0.temporary.bytes()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use trawl_scanner::Grant;
 
-use crate::statement::Relation;
+use crate::statement::RelationOptions;
 use crate::{Error, ErrorKind, Result};
 
 pub(crate) struct Rights {
@@ -13,9 +13,9 @@ pub(crate) struct Rights {
 }
 
 impl Rights {
-    /// Every relation passes here, those inside views too: a view lends no rights.
-    pub fn check_relation(&self, relation: &Relation) -> Result<()> {
-        if relation.options.chooses_store() && !self.may_choose_store {
+    /// `COPY` and every relation pass here, those inside views too: a view lends no rights.
+    pub fn check_options(&self, options: &RelationOptions) -> Result<()> {
+        if options.chooses_store() && !self.may_choose_store {
             return Err(Error::new(
                 ErrorKind::Denied,
                 "s3.* options are not allowed on a server, which reads with its own credentials or a catalog's",

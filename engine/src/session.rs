@@ -1,19 +1,23 @@
 //! The one entry point of every front end.
 
+mod protocol;
+
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
 use trawl_options::Settings;
 
+pub use self::protocol::{Nesting, SavedSettings};
 use crate::context::Context;
 use crate::error::{invalid, unsupported};
 use crate::plan::Planner;
 use crate::rights::Rights;
 use crate::run::{self, Job, Life, report};
-use crate::statement::{Kind, Namespace, parameters};
+use crate::statement::{Kind, Namespace, Output, parameters};
+use crate::temporary::{self, Temporaries};
 use crate::{
-    Engine, Error, ErrorKind, QueryId, Result, Rows, ScalarValue, Statement, User, catalog,
+    Engine, Error, ErrorKind, QueryId, Result, Rows, ScalarValue, Statement, User, catalog, copy,
 };
 
 #[derive(Clone)]
@@ -23,7 +27,7 @@ struct State {
     namespace: Namespace,
 }
 
-/// One user's settings and rights. Clones share their settings.
+/// One user's settings and rights. Clones share their settings and temporary tables.
 #[derive(Clone)]
 pub struct Session {
     engine: Engine,
@@ -34,6 +38,7 @@ pub struct Session {
     /// What `RESET` returns to.
     initial: Arc<Settings>,
     state: Arc<Mutex<State>>,
+    temporaries: Arc<Temporaries>,
 }
 
 impl Session {
@@ -50,15 +55,18 @@ impl Session {
                 planner,
                 namespace: Namespace::default(),
             })),
+            temporaries: Arc::default(),
         }
     }
 
-    /// A session with the same rights, whose defaults are this one's present settings.
+    /// A session with the same rights, whose defaults are this one's present settings. It has no
+    /// temporary tables.
     pub fn fork(&self) -> Session {
         let state = self.state.lock().clone();
         Self {
             initial: Arc::new(state.settings.clone()),
             state: Arc::new(Mutex::new(state)),
+            temporaries: Arc::default(),
             ..self.clone()
         }
     }
@@ -75,6 +83,12 @@ impl Session {
 
     pub fn user(&self) -> &User {
         &self.user
+    }
+
+    /// The names of the scalar, aggregate and window functions, sorted.
+    pub fn function_names(&self) -> Vec<String> {
+        let planner = self.state.lock().planner.clone();
+        planner.function_names()
     }
 
     /// As `KILL QUERY`: a reader may end only their own.
@@ -109,8 +123,9 @@ impl Session {
     }
 
     /// Binds and plans a query, whose rows are computed as they are polled, or carries out any
-    /// other statement. Dropping the future or the rows ends the query; a change to a catalog has
-    /// then been made whole or not at all. It must be called on a Tokio runtime with timers.
+    /// other statement. Dropping the future or the rows ends the query; a change to a catalog, a
+    /// temporary table or a file has then been made whole or not at all.
+    /// It must be called on a Tokio runtime with timers.
     pub async fn execute(&self, statement: &Statement) -> Result<Rows> {
         self.execute_with(statement, Vec::new()).await
     }
@@ -127,6 +142,17 @@ impl Session {
             Kind::Query(output, query) => {
                 return run::query(life, Job::new(context, query.clone(), *output, parameters))
                     .await;
+            }
+            Kind::Copy(to) => {
+                let job = Job::new(context.clone(), to.query.clone(), Output::Rows, parameters);
+                let life = Arc::new(life);
+                let rows = Box::pin(copy::run(&life, job, to)).await;
+                return life.conclude(rows.map(|rows| Some(copy::count(rows))), &context);
+            }
+            Kind::Temporary(change) => {
+                let life = Arc::new(life);
+                let done = Box::pin(temporary::change(&life, &context, change, parameters)).await;
+                return life.conclude(done.map(|()| None), &context);
             }
             // No timeout stands in the way of the statements that lift it.
             Kind::Set { key, value } => self.set(key, value).map(|()| None),
@@ -160,14 +186,28 @@ impl Session {
     /// The columns of the statement's result, if it has one, with every parameter taken as NULL.
     /// It binds and plans, but reads no rows and changes nothing.
     pub async fn schema_of(&self, statement: &Statement) -> Result<Option<SchemaRef>> {
+        let nulls = vec![ScalarValue::Null; statement.parameters()];
+        self.schema_with(statement, nulls).await
+    }
+
+    /// As [`schema_of`](Self::schema_of), with a value for each parameter.
+    pub async fn schema_with(
+        &self,
+        statement: &Statement,
+        parameters: Vec<ScalarValue>,
+    ) -> Result<Option<SchemaRef>> {
         match &statement.kind {
             Kind::Query(output, query) => {
                 let count = statement.parameters();
-                let nulls = parameters::literals(count, vec![ScalarValue::Null; count])?;
+                let values = parameters::literals(count, parameters)?;
                 let (life, context) = self.begin(statement).await?;
-                run::schema(life, Job::new(context, query.clone(), *output, nulls))
+                run::schema(life, Job::new(context, query.clone(), *output, values))
                     .await
                     .map(Some)
+            }
+            Kind::Copy(_) => {
+                self.engine.check(&self.user).await?;
+                Ok(Some(copy::count(0).schema()))
             }
             _ if statement.returns_rows() => Ok(Some(self.execute(statement).await?.schema())),
             _ => self.engine.check(&self.user).await.map(|()| None),
@@ -175,6 +215,10 @@ impl Session {
     }
 
     async fn begin(&self, statement: &Statement) -> Result<(Life, Arc<Context>)> {
+        self.begin_as(statement.shown.clone()).await
+    }
+
+    async fn begin_as(&self, shown: Arc<str>) -> Result<(Life, Arc<Context>)> {
         let caller = self.engine.caller(&self.user).await?;
         let State {
             mut settings,
@@ -184,12 +228,13 @@ impl Session {
         if !caller.is_admin() {
             settings.cap(&self.ceiling);
         }
-        let life = Life::begin(&self.engine, &self.user, statement.shown.clone(), &settings);
+        let life = Life::begin(&self.engine, &self.user, shown, &settings);
         let context = Context {
             engine: self.engine.clone(),
             rights: self.rights.clone(),
             planner,
             namespace,
+            temporaries: self.temporaries.clone(),
             caller,
             settings,
             record: life.record.clone(),

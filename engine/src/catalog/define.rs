@@ -12,9 +12,12 @@ use super::look_up::ParsedView;
 use crate::context::Context;
 use crate::error::from_catalog;
 use crate::statement::{Ddl, Edit, Name, Namespace, NewTable, NewView, text};
-use crate::{Error, Result, run, system};
+use crate::{Error, Result, run, system, temporary};
 
 pub(crate) async fn define(context: &Arc<Context>, ddl: &Ddl) -> Result<()> {
+    if temporary::intercept(context, ddl).await? {
+        return Ok(());
+    }
     let directory = Directory::new(context);
     let store = directory.for_admin("change catalogs, tables and views")?;
     let complete = |name| changeable(name, &context.namespace);
@@ -73,6 +76,11 @@ pub(crate) async fn define(context: &Arc<Context>, ddl: &Ddl) -> Result<()> {
 }
 
 fn changeable(name: &Name, namespace: &Namespace) -> Result<TableName> {
+    if temporary::must_name(name) {
+        return Err(Error::invalid(format!(
+            "{name} is a name for what CREATE TEMP makes"
+        )));
+    }
     match system::is_reserved(name) {
         true => Err(Error::invalid(format!(
             "{name} is among the built-in tables, which cannot be changed"

@@ -10,7 +10,7 @@ use trawl_scanner::RelationSpec;
 use trawl_scanner::storage::Peek;
 
 use super::Directory;
-use super::look_up::{Found, Names, ParsedView, look_up, stored_names};
+use super::look_up::{Found, Names, ParsedView, look_up, names_past, stored_names};
 use crate::context::Context;
 use crate::error::{from_catalog, invalid, unsupported};
 use crate::plan::{Source, Tree};
@@ -18,6 +18,7 @@ use crate::statement::{
     FORMATS, MAX_TABLES, Name, Namespace, Query, Relation, RelationOptions, Target, depth,
     parse_type, same_name, too_many_tables,
 };
+use crate::temporary::{self, Body, Object, Objects};
 use crate::{Error, Result, system};
 
 /// A query that depends on no catalog any more.
@@ -37,8 +38,17 @@ impl Expanded {
 
 /// Opens the store only if `query` names a table that could be there.
 pub(crate) async fn expand(context: &Arc<Context>, query: Arc<Query>) -> Result<Expanded> {
-    let wanted = stored_names(&query, &context.namespace);
-    expand_with(context, query, wanted, Names::new()).await
+    expand_among(context, query, context.temporaries.now()).await
+}
+
+/// As it would be if the session's objects were `temporary`.
+pub(crate) async fn expand_among(
+    context: &Arc<Context>,
+    query: Arc<Query>,
+    temporary: Objects,
+) -> Result<Expanded> {
+    let wanted = names_past(&temporary, &query, &context.namespace)?;
+    expand_with(context, query, wanted, (Names::new(), temporary)).await
 }
 
 /// `FROM name`, as it would be if that were `view`.
@@ -47,13 +57,20 @@ pub(super) async fn expand_proposed(
     name: &TableName,
     view: ParsedView,
 ) -> Result<Expanded> {
+    let temporary = context.temporaries.now();
+    let is_temporary = |name: &&Name| temporary.find(name).is_some() || temporary::must_name(name);
+    if let Some(name) = view.query.names().find(is_temporary) {
+        return Err(Error::invalid(format!(
+            "a stored view cannot read {name}, which is temporary; use CREATE TEMP VIEW"
+        )));
+    }
     let wanted = stored_names(&view.query, &view.namespace);
     let known = Names::from([(name.clone(), Found::View(view))]);
     expand_with(
         context,
         Arc::new(Query::of_table(name.into())?),
         wanted,
-        known,
+        (known, Objects::default()),
     )
     .await
 }
@@ -62,7 +79,7 @@ async fn expand_with(
     context: &Arc<Context>,
     query: Arc<Query>,
     wanted: Vec<TableName>,
-    mut names: Names,
+    (mut names, temporary): (Names, Objects),
 ) -> Result<Expanded> {
     let mut peeks = Vec::new();
     if !wanted.is_empty() {
@@ -73,6 +90,7 @@ async fn expand_with(
     let mut walk = Walk {
         context,
         names: &names,
+        temporary: Some(&temporary),
         inside: Vec::new(),
         tables: 0,
         leaves: Vec::new(),
@@ -100,7 +118,7 @@ async fn expand_with(
     })
 }
 
-async fn store(options: &RelationOptions) -> Result<StoreOptions> {
+pub(crate) async fn store(options: &RelationOptions) -> Result<StoreOptions> {
     let mut store = options.store.clone();
     for (key, reference) in &options.references {
         let value = read_reference(reference).await.map_err(from_catalog);
@@ -111,7 +129,7 @@ async fn store(options: &RelationOptions) -> Result<StoreOptions> {
 }
 
 /// The schema of declared columns.
-pub(super) fn declared(context: &Context, columns: &[Column]) -> Result<Schema> {
+pub(crate) fn declared(context: &Context, columns: &[Column]) -> Result<Schema> {
     let field = |column: &Column| {
         let data_type = context
             .planner
@@ -133,6 +151,8 @@ pub(super) fn check_format(format: Option<&str>) -> Result<()> {
 struct Walk<'a> {
     context: &'a Arc<Context>,
     names: &'a Names,
+    /// `None` inside a stored view, which means the same to every session.
+    temporary: Option<&'a Objects>,
     /// The views being expanded, outermost first.
     inside: Vec<TableName>,
     tables: usize,
@@ -159,7 +179,7 @@ impl<'a> Walk<'a> {
         }
         let mut sources = Vec::new();
         for relation in &query.relations {
-            self.context.rights.check_relation(relation)?;
+            self.context.rights.check_options(&relation.options)?;
             let reader = outer.over(&relation.options.reader);
             let mut spec = match &relation.target {
                 Target::Files(files) => {
@@ -173,6 +193,12 @@ impl<'a> Walk<'a> {
                 }
                 Target::Named(name) if system::is_reserved(name) => {
                     sources.push(self.system(name, &relation.options)?);
+                    continue;
+                }
+                Target::Named(name)
+                    if let Some(object) = self.temporary.and_then(|all| all.find(name)) =>
+                {
+                    sources.push(self.of_session(object, &relation.options, &reader, depth)?);
                     continue;
                 }
                 Target::Named(name) => {
@@ -193,7 +219,9 @@ impl<'a> Walk<'a> {
                             )));
                         }
                         Found::View(view) => {
+                            let outside = self.temporary.take();
                             sources.push(self.view(name, view, &reader, depth)?);
+                            self.temporary = outside;
                             continue;
                         }
                     }
@@ -255,6 +283,26 @@ impl<'a> Walk<'a> {
             columns,
             tree,
         })
+    }
+
+    fn of_session(
+        &mut self,
+        object: &'a Object,
+        options: &RelationOptions,
+        reader: &ReaderOverrides,
+        above: usize,
+    ) -> Result<Source> {
+        let name = &object.name;
+        match &object.body {
+            Body::Table(table) if options.is_empty() => table.provider().map(Source::System),
+            Body::Table(_) => Err(Error::invalid(format!(
+                "{name} reads no files, so it takes no options"
+            ))),
+            Body::View(..) if options.chooses_store() || !options.arguments.is_empty() => Err(
+                Error::invalid(format!("{name} is a view, which takes only reader options")),
+            ),
+            Body::View(view, _) => self.view(name.clone(), view, reader, above),
+        }
     }
 
     fn system(&self, name: &Name, options: &RelationOptions) -> Result<Source> {

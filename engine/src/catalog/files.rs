@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use trawl_catalog::{
     CatalogConfig, Connector, DiscoveredTable, Error, ErrorKind, Location, Result,
 };
-use trawl_scanner::storage::{Access, Peek, Reader};
+use trawl_scanner::storage::{Peek, Reader};
 
 use crate::context::Context;
 use crate::error::to_catalog;
@@ -58,13 +58,8 @@ impl Files {
     fn folder(&self, config: &CatalogConfig, names: &[&str]) -> Result<(Reader, String)> {
         let (context, warehouse) = (&self.context, config.warehouse()?);
         let warehouse = warehouse.expose();
-        let reader = context.engine.0.scanner.reader(Access {
-            query: context.record.id,
-            grant: (context.rights.grant.including([warehouse])).map_err(to_catalog)?,
-            store: config.store().clone(),
-            use_caches: context.settings.shortcuts(),
-            stats: context.record.stats.clone(),
-        });
+        let grant = (context.rights.grant.including([warehouse])).map_err(to_catalog)?;
+        let reader = context.reader(grant, config.store().clone());
         let root = warehouse.strip_suffix('/').unwrap_or(warehouse);
         let parts = names.iter().zip([self.layout.database_suffix, ""]);
         let below: String = parts

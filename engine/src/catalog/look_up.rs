@@ -9,6 +9,7 @@ use trawl_catalog::{Catalog, Definition, LOCAL, Lookup, Resolved, Table, TableNa
 
 use super::Directory;
 use crate::statement::{MAX_TABLES, Namespace, Query, same_name, too_many_tables};
+use crate::temporary::{self, Body, Objects};
 use crate::{Error, ErrorKind, Result, system};
 
 pub(super) enum Found {
@@ -16,7 +17,7 @@ pub(super) enum Found {
     View(ParsedView),
 }
 
-pub(super) struct ParsedView {
+pub(crate) struct ParsedView {
     pub query: Arc<Query>,
     pub columns: Vec<String>,
     pub namespace: Namespace,
@@ -43,6 +44,34 @@ pub(super) type Names = HashMap<TableName, Found>;
 pub(super) fn stored_names(query: &Query, namespace: &Namespace) -> Vec<TableName> {
     let stored = query.names().filter(|name| !system::is_reserved(name));
     stored.map(|name| name.complete(namespace)).collect()
+}
+
+/// As [`stored_names`], for a query that sees `temporary` objects, and for those of them that are views.
+pub(super) fn names_past(
+    temporary: &Objects,
+    query: &Query,
+    namespace: &Namespace,
+) -> Result<Vec<TableName>> {
+    let (mut wanted, mut opened, mut waiting) =
+        (Vec::new(), HashSet::new(), vec![(query, namespace)]);
+    while let Some((query, namespace)) = waiting.pop() {
+        for name in query.names().filter(|name| !system::is_reserved(name)) {
+            match temporary.find(name) {
+                None if temporary::must_name(name) => {
+                    return Err(Error::invalid(format!("table {name} does not exist")));
+                }
+                None => wanted.push(name.complete(namespace)),
+                Some(object) => {
+                    if let Body::View(view, _) = &object.body
+                        && opened.insert(&object.name)
+                    {
+                        waiting.push((&view.query, &view.namespace));
+                    }
+                }
+            }
+        }
+    }
+    Ok(wanted)
 }
 
 /// Reads the store until no view is left to open, and only then asks the warehouses, all at once.

@@ -10,6 +10,7 @@ mod users;
 
 pub(crate) use self::define::define;
 pub(crate) use self::directory::Directory;
-pub(crate) use self::expand::{Expanded, expand};
+pub(crate) use self::expand::{Expanded, declared, expand, expand_among, store};
+pub(crate) use self::look_up::ParsedView;
 pub(crate) use self::show::{namespace, show, view_definition};
 pub(crate) use self::users::manage;

@@ -9,15 +9,19 @@ use trawl_options::nearest;
 
 use super::{Directory, users};
 use crate::context::Context;
+use crate::plan::types::sql_name;
 use crate::run::report;
 use crate::statement::text::{identifier, redacted, string_literal};
 use crate::statement::{Name, Namespace, Show, same_name};
-use crate::{Error, Result, system};
+use crate::temporary::{Body, Object, is_temp};
+use crate::{Error, ErrorKind, Result, system};
 
 pub(crate) async fn show(context: &Arc<Context>, show: &Show) -> Result<RecordBatch> {
     let (directory, current) = (Directory::new(context), &context.namespace);
     let names = |names| report::table([("name", names)]);
     let sql = |sql| report::table([("sql", vec![sql])]);
+    let temporary = context.temporaries.now();
+    let own: Vec<_> = temporary.iter().map(|it| it.name.table.clone()).collect();
     Ok(match show {
         Show::Users => users::show_users(&directory).await?,
         Show::Grants(of) => users::show_grants(context, &directory, of.as_deref()).await?,
@@ -34,14 +38,27 @@ pub(crate) async fn show(context: &Arc<Context>, show: &Show) -> Result<RecordBa
             )
         }
         Show::Tables(Some(name)) if let Some(tables) = system::tables_of(name) => names(tables),
-        Show::Tables(name) => {
-            let namespace = match name {
-                Some(name) => meant(&directory, current, name).await?.0,
-                None => current.clone(),
-            };
-            let catalog = directory.catalog(&namespace.catalog).await?;
-            let tables = directory.tables(&catalog, &namespace.database).await?;
-            names(tables.into_iter().map(|table| table.name.table).collect())
+        Show::Tables(Some(name))
+            if is_temp(name.parts()) && (name.parts().len() == 2 || !own.is_empty()) =>
+        {
+            names(own)
+        }
+        Show::Tables(Some(name)) => {
+            let namespace = meant(&directory, current, name).await?.0;
+            names(tables(&directory, &namespace).await?)
+        }
+        Show::Tables(None) if own.is_empty() => names(tables(&directory, current).await?),
+        Show::Tables(None) => {
+            let mut all = own;
+            match tables(&directory, current).await {
+                Err(error) if error.kind() == ErrorKind::Denied => {
+                    context.warn([error.to_string()])
+                }
+                stored => all.extend(stored?),
+            }
+            all.sort_by_key(|name| name.to_lowercase());
+            all.dedup_by(|a, b| same_name(a, b));
+            names(all)
         }
         Show::CreateCatalog(name) => {
             context.caller.require_admin("see a catalog's properties")?;
@@ -67,12 +84,21 @@ pub(crate) async fn show(context: &Arc<Context>, show: &Show) -> Result<RecordBa
                 "{name} has no definition to show; use DESCRIBE"
             )));
         }
+        Show::Create(name) if let Some(object) = temporary.find(name) => {
+            sql(create_temporary(object))
+        }
         Show::Create(name) => sql(create(
             &directory,
             &directory.lookup_one(&name.complete(current)).await?,
         )
         .await?),
     })
+}
+
+async fn tables(directory: &Directory, namespace: &Namespace) -> Result<Vec<String>> {
+    let catalog = directory.catalog(&namespace.catalog).await?;
+    let tables = directory.tables(&catalog, &namespace.database).await?;
+    Ok(tables.into_iter().map(|table| table.name.table).collect())
 }
 
 /// What `USE name` selects. A catalog alone is not contacted; a database must exist.
@@ -145,6 +171,27 @@ async fn create(directory: &Directory, lookup: &Lookup) -> Result<String> {
             format!("CREATE VIEW {name}{columns} AS {}", view_definition(&view)?)
         }
     })
+}
+
+fn create_temporary(object: &Object) -> String {
+    let name = identifier(&object.name.table);
+    match &object.body {
+        Body::Table(table) => {
+            let columns = table.schema.fields().iter().map(|field| {
+                let null = if field.is_nullable() { "" } else { " NOT NULL" };
+                format!(
+                    "{} {}{null}",
+                    identifier(field.name()),
+                    sql_name(field.data_type())
+                )
+            });
+            format!("CREATE TEMP TABLE {name}{}", list("", columns))
+        }
+        Body::View(view, sql) => {
+            let columns = list("", view.columns.iter().map(|column| identifier(column)));
+            format!("CREATE TEMP VIEW {name}{columns} AS {sql}")
+        }
+    }
 }
 
 pub(crate) fn view_definition(view: &View) -> Result<String> {

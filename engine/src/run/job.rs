@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arrow::datatypes::SchemaRef;
-use chrono::Utc;
+use chrono::{SubsecRound, Utc};
 use datafusion::catalog::TableProvider;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
@@ -28,7 +28,7 @@ use crate::statement::{Output, Query};
 use crate::{Result, system};
 
 pub(crate) struct Job {
-    pub(super) context: Arc<Context>,
+    pub context: Arc<Context>,
     query: Arc<Query>,
     output: Output,
     parameters: Vec<Expr>,
@@ -75,10 +75,17 @@ impl Job {
         }
     }
 
+    /// What its relations name, once it has been planned.
+    pub(super) fn paths(&self) -> Vec<String> {
+        let specs = self.expanded.get().into_iter().flat_map(|it| &it.specs);
+        specs.flat_map(|spec| spec.paths.clone()).collect()
+    }
+
     pub(super) async fn plan(&self, attempt: &Attempt) -> Result<Planned> {
         let started = Instant::now();
         let expand = || catalog::expand(&self.context, self.query.clone());
-        let expanded = self.expanded.get_or_try_init(expand).await?;
+        let expanded = self.expanded.get_or_try_init(expand).await;
+        let expanded = expanded.map_err(|error| self.query.locate(error))?;
         let host = Arc::new(host(&self.context, attempt));
         (self.context.record).begin_attempt(attempt.key().attempt, host.forecaster.clone());
         let (plan, files) = bind(&self.context, expanded, &self.parameters, &host).await?;
@@ -178,7 +185,7 @@ impl Physical {
     }
 }
 
-fn host(context: &Context, attempt: &Attempt) -> Host {
+pub(super) fn host(context: &Context, attempt: &Attempt) -> Host {
     let record = context.record.clone();
     let owner = Owner {
         settings: context.settings.clone(),
@@ -214,7 +221,8 @@ async fn bind(
     // They serve this binding only: a later attempt must list again.
     let _peeks = expanded.take_peeks();
     // Binding may plan several times, and `now()` in a filter must select the same files.
-    let (now, planner) = (Utc::now(), &context.planner);
+    // In microseconds, as a TIMESTAMP is.
+    let (now, planner) = (Utc::now().trunc_subsecs(6), &context.planner);
     let plan =
         |files: &[Arc<dyn TableProvider>]| planner.plan(&expanded.tree, files, parameters, now);
     let scanner = &context.engine.0.scanner;

@@ -1,6 +1,8 @@
 //! A query's life: one deadline, one or more attempts, and one way to end.
 
 mod execution;
+mod feed;
+mod foreign;
 mod host;
 mod interrupt;
 mod job;
@@ -22,6 +24,8 @@ use trawl_options::Settings;
 use trawl_resources::{Attempt, Outcome, Query};
 
 use self::execution::Execution;
+pub(crate) use self::feed::Feed;
+pub(crate) use self::foreign::foreign;
 pub use self::host::Host;
 use self::job::Planned;
 pub(crate) use self::job::{Job, describe};
@@ -53,7 +57,7 @@ pub(crate) async fn query(life: Life, job: Job) -> Result<Rows> {
     let (id, memory) = (life.record.id, life.record.memory.clone());
     let warnings = job.context.take_warnings();
     let run = Run {
-        life,
+        life: Arc::new(life),
         job,
         attempt,
         execution,
@@ -62,6 +66,9 @@ pub(crate) async fn query(life: Life, job: Job) -> Result<Rows> {
     };
     let batches = futures::stream::try_unfold(run, async |mut run| {
         let batch = run.next().await.map_err(|error| run.life.fail(error))?;
+        if batch.is_none() {
+            run.life.end(Outcome::Finished)?;
+        }
         Ok(batch.map(|batch| (batch, run)))
     });
     Ok(Rows {
@@ -109,11 +116,18 @@ impl Life {
         during(&self.query.next_attempt()?, work).await
     }
 
-    /// Ends such a statement. Work that was done is reported as done, however late.
+    /// Ends such a statement.
     pub fn answer(self, result: Result<Option<RecordBatch>>, context: &Context) -> Result<Rows> {
+        if let Ok(batch) = &result {
+            self.record
+                .deliver(batch.as_ref().map_or(0, RecordBatch::num_rows));
+        }
+        self.conclude(result, context)
+    }
+
+    /// Ends a statement whose rows have been counted. Work that was done is reported as done, however late.
+    pub fn conclude(&self, result: Result<Option<RecordBatch>>, context: &Context) -> Result<Rows> {
         let batch = result.inspect_err(|error| self.record.end(Outcome::Failed(error.clone())))?;
-        self.record
-            .deliver(batch.as_ref().map_or(0, RecordBatch::num_rows));
         self.record.end(Outcome::Finished);
         Ok(Rows::ready(batch, context))
     }
@@ -197,7 +211,7 @@ fn close_for_retry(attempt: &Attempt, error: Error) -> Result<()> {
 }
 
 struct Run {
-    life: Life,
+    life: Arc<Life>,
     job: Job,
     attempt: Attempt,
     execution: Arc<Execution>,
@@ -218,7 +232,7 @@ impl Run {
                     self.life.record.deliver(batch.num_rows());
                     return Ok(Some(batch));
                 }
-                Ok(None) => return self.life.end(Outcome::Finished).map(|()| None),
+                Ok(None) => return Ok(None),
                 Err(error) => self.retry(error).await?,
             }
         }

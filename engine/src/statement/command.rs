@@ -70,15 +70,18 @@ pub(crate) enum Show {
     Grants(Option<String>),
 }
 
-/// What follows CREATE.
-pub(super) fn create(parser: &mut Parser, depth: usize) -> Result<Ddl, Failure> {
-    let replaces = words(parser, "OR REPLACE");
-    let if_exists = |parser: &mut Parser| match (replaces, words(parser, "IF NOT EXISTS")) {
+pub(super) fn if_exists(parser: &mut Parser, replaces: bool) -> Result<IfExists, Error> {
+    match (replaces, words(parser, "IF NOT EXISTS")) {
         (true, true) => Err(unsupported("OR REPLACE together with IF NOT EXISTS")),
         (true, false) => Ok(IfExists::Replace),
         (false, true) => Ok(IfExists::Keep),
         (false, false) => Ok(IfExists::Fail),
-    };
+    }
+}
+
+/// What follows CREATE [OR REPLACE].
+pub(super) fn create(parser: &mut Parser, replaces: bool, depth: usize) -> Result<Ddl, Failure> {
+    let if_exists = |parser: &mut Parser| if_exists(parser, replaces);
     if words(parser, "CATALOG") {
         if replaces {
             return Err(unsupported("CREATE OR REPLACE CATALOG").into());
@@ -91,15 +94,25 @@ pub(super) fn create(parser: &mut Parser, depth: usize) -> Result<Ddl, Failure> 
         Ok(Ddl::CreateTable(name, if_exists, table(parser)?))
     } else if words(parser, "VIEW") {
         let (if_exists, name) = (if_exists(parser)?, name(parser)?);
-        let columns = optional_list(parser, |parser| Ok(identifier(parser)?.value))?;
-        expect(parser, "AS")?;
-        let tokens = rest(parser);
-        let sql = text::render(&tokens);
-        parse_query(tokens, depth, Output::Columns)?;
-        Ok(Ddl::CreateView(name, if_exists, NewView { columns, sql }))
+        Ok(Ddl::CreateView(name, if_exists, view(parser, depth)?))
+    } else if words(parser, "TABLE") {
+        Err(Failure::Refused(Error::invalid(
+            "CREATE TABLE is not supported, since Trawl stores no rows; use CREATE TEMP TABLE for this session, \
+             COPY (…) TO to write files, or CREATE EXTERNAL TABLE to name some",
+        )))
     } else {
         Err(other_object(parser, "CREATE"))
     }
+}
+
+/// What follows a view's name.
+pub(super) fn view(parser: &mut Parser, depth: usize) -> Result<NewView, Failure> {
+    let columns = optional_list(parser, |parser| Ok(identifier(parser)?.value))?;
+    expect(parser, "AS")?;
+    let tokens = rest(parser);
+    let sql = text::render(&tokens);
+    parse_query(tokens, depth, Output::Columns)?;
+    Ok(NewView { columns, sql })
 }
 
 fn table(parser: &mut Parser) -> Result<NewTable, Failure> {
@@ -298,7 +311,7 @@ fn pair(parser: &mut Parser) -> Result<(String, String), Failure> {
 }
 
 /// One or more items in parentheses.
-fn list<T>(
+pub(super) fn list<T>(
     parser: &mut Parser,
     item: impl Fn(&mut Parser) -> Result<T, Failure>,
 ) -> Result<Vec<T>, Failure> {
@@ -311,7 +324,7 @@ fn list<T>(
     Ok(items)
 }
 
-fn optional_list<T>(
+pub(super) fn optional_list<T>(
     parser: &mut Parser,
     item: impl Fn(&mut Parser) -> Result<T, Failure>,
 ) -> Result<Vec<T>, Failure> {

@@ -8,7 +8,10 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use trawl_options::{HIDDEN, Settings, shown_key};
 
 use super::parse::{Failure, expect_end, parse_query, parser_of, rest};
-use super::{Ddl, Manage, Name, Query, Show, Statement, command, text, users};
+use super::{
+    CopyTo, Ddl, Made, Manage, Name, Query, Show, Statement, Temporary, command, copy, summarize,
+    temporary, text, users,
+};
 use crate::error::unsupported;
 use crate::{Error, QueryId};
 
@@ -23,6 +26,21 @@ pub(crate) enum Kind {
     Define(Arc<Ddl>),
     Manage(Arc<Manage>),
     Kill(QueryId),
+    Copy(Arc<CopyTo>),
+    Temporary(Arc<Temporary>),
+}
+
+impl Kind {
+    /// Whether it has a query that runs when it does, and so may have parameters.
+    pub(super) fn runs_a_query(&self) -> bool {
+        match self {
+            Self::Temporary(change) => !matches!(
+                **change,
+                Temporary::Create(.., Made::Table(_) | Made::View(_))
+            ),
+            other => matches!(other, Self::Query(..) | Self::Copy(_)),
+        }
+    }
 }
 
 impl Statement {
@@ -30,7 +48,7 @@ impl Statement {
     pub fn returns_rows(&self) -> bool {
         matches!(
             self.kind,
-            Kind::Query(..) | Kind::Setting { .. } | Kind::Show(_)
+            Kind::Query(..) | Kind::Setting { .. } | Kind::Show(_) | Kind::Copy(_)
         )
     }
 
@@ -52,6 +70,8 @@ impl Statement {
                 Manage::Revoke { .. } => "REVOKE",
             },
             Kind::Kill(_) => "KILL",
+            Kind::Copy(_) => "COPY",
+            Kind::Temporary(change) => change.tag(),
         }
     }
 
@@ -113,11 +133,11 @@ pub(super) fn parse_kind(tokens: Vec<TokenWithSpan>, depth: usize) -> Result<Kin
             };
             return Err(unsupported(format_args!("{explained}{keyword:?}")).into());
         }
-        of_tokens(output, rest(parser))
+        Ok(Kind::Query(output, Arc::new(rows(rest(parser), depth)?)))
     };
     let define = |ddl| Kind::Define(Arc::new(ddl));
     let verbs = [
-        EXPLAIN, DESCRIBE, DESC, SET, RESET, SHOW, USE, CREATE, ALTER, DROP, KILL,
+        EXPLAIN, DESCRIBE, DESC, SET, RESET, SHOW, USE, CREATE, ALTER, DROP, KILL, COPY, INSERT,
     ];
     if let Some(change) = users::parse(parser)? {
         expect_end(parser)?;
@@ -160,13 +180,30 @@ pub(super) fn parse_kind(tokens: Vec<TokenWithSpan>, depth: usize) -> Result<Kin
             )
         }
         Some(USE) => Kind::Use(command::name(parser)?),
-        Some(CREATE) => define(command::create(parser, depth)?),
+        Some(COPY) => Kind::Copy(Arc::new(copy::parse(parser, depth)?)),
+        Some(INSERT) => Kind::Temporary(Arc::new(temporary::insert(parser, depth)?)),
+        Some(CREATE) => {
+            let replaces = command::words(parser, "OR REPLACE");
+            match temporary::create(parser, replaces, depth)? {
+                Some(made) => Kind::Temporary(Arc::new(made)),
+                None => define(command::create(parser, replaces, depth)?),
+            }
+        }
         Some(ALTER) => define(command::alter(parser)?),
         Some(DROP) => define(command::drop(parser)?),
         _ => query(Output::Rows, parser)?,
     };
     expect_end(parser)?;
     Ok(kind)
+}
+
+/// A query that is to be run, which may be a `SUMMARIZE`.
+pub(super) fn rows(tokens: Vec<TokenWithSpan>, depth: usize) -> Result<Query, Failure> {
+    let parser = &mut parser_of(tokens);
+    match command::words(parser, "SUMMARIZE") {
+        true => summarize::parse(parser, depth),
+        false => parse_query(rest(parser), depth, Output::Rows),
+    }
 }
 
 /// What follows DESCRIBE, as a query: `name` becomes `FROM name`.

@@ -28,6 +28,12 @@ pub(crate) static FORMATS: LazyLock<Vec<(&str, &[&str])>> = LazyLock::new(|| {
     [(PARQUET, &[][..])].into_iter().chain(others).collect()
 });
 
+/// The table functions that tell about files. Each is also the name of a format.
+static INSPECTORS: LazyLock<Vec<&str>> = LazyLock::new(|| {
+    let inspectors = trawl_formats::inspectors().into_iter();
+    inspectors.map(|inspector| inspector.name()).collect()
+});
+
 fn format_arguments() -> impl Iterator<Item = &'static str> {
     FORMATS
         .iter()
@@ -37,7 +43,11 @@ fn format_arguments() -> impl Iterator<Item = &'static str> {
 /// The table functions that read files.
 pub(super) fn functions() -> Vec<String> {
     let names = FORMATS.iter().map(|(name, _)| *name).chain(["files"]);
-    names.map(|name| format!("read_{name}")).collect()
+    let inspectors = INSPECTORS.iter().map(|name| name.to_string());
+    names
+        .map(|name| format!("read_{name}"))
+        .chain(inspectors)
+        .collect()
 }
 
 const ARGUMENTS: [&str; 3] = ["filename", "schema", "types"];
@@ -126,6 +136,10 @@ impl Relation {
 
     /// `None` if `function` is not one that reads files.
     pub(super) fn from_call(function: &str, args: &[FunctionArg]) -> Option<Result<Self>> {
+        if INSPECTORS.contains(&function) {
+            let relation = Self::from_args(Some(function), args);
+            return Some(relation.map_err(|error| error.context(function)));
+        }
         let name = function.strip_prefix("read_")?;
         let format = FORMATS.iter().find(|(format, _)| *format == name);
         (format.is_some() || name == "files").then(|| {
@@ -227,7 +241,12 @@ impl RelationOptions {
         if !StoreOptions::knows(key) {
             return Err(unknown_argument(key, others));
         }
-        match text_of(key, value)? {
+        self.set_store(key, text_of(key, value)?)
+    }
+
+    /// `key` is one of `s3.*`.
+    pub(super) fn set_store(&mut self, key: &str, value: String) -> Result<()> {
+        match value {
             reference if reference.starts_with("${") => {
                 self.references.push((key.to_owned(), reference))
             }

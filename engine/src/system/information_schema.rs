@@ -6,13 +6,14 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use trawl_catalog::{self as stored, Catalog, Kind, Listed, TableName};
+use trawl_catalog::{self as stored, Catalog, Kind, Listed, MAIN, TableName};
 
 use super::{Definition, INFORMATION_SCHEMA, Request, Row, TEXT, text};
 use crate::catalog::{self, Directory};
 use crate::plan::types::sql_name;
 use crate::run::{self, report};
-use crate::statement::Query;
+use crate::statement::{Query, same_name};
+use crate::temporary::{Body, Objects, TEMP};
 use crate::{ErrorKind, Result};
 
 /// How many catalogs, databases or tables are asked about at once.
@@ -77,25 +78,39 @@ fn database_row((catalog, database): &(Catalog, String)) -> Row {
 struct Walk<'a> {
     request: &'a Request<'a>,
     directory: Directory,
+    /// The session's, unless another catalog is asked about.
+    temporary: Objects,
 }
 
 impl<'a> Walk<'a> {
     fn new(request: &'a Request<'a>) -> Self {
         let directory = Directory::new(request.context);
-        Self { request, directory }
+        let temporary = match request.catalog.is_none_or(|name| same_name(name, TEMP)) {
+            true => request.context.temporaries.now(),
+            false => Objects::default(),
+        };
+        Self {
+            request,
+            directory,
+            temporary,
+        }
     }
 
     async fn schemata(&self) -> Result<Vec<Row>> {
-        Ok(self
-            .all_databases()
-            .await?
+        let stored = self.all_databases().await?;
+        let temp = self
+            .temporary
             .iter()
-            .map(database_row)
-            .collect())
+            .next()
+            .map(|_| vec![text(TEMP), text(MAIN)]);
+        Ok(stored.iter().map(database_row).chain(temp).collect())
     }
 
     async fn tables(&self) -> Result<Vec<Row>> {
         let table = |Listed { name, kind }| match kind {
+            Kind::Table if self.temporary.find(&(&name).into()).is_some() => {
+                row(&name, [text("LOCAL TEMPORARY")])
+            }
             Kind::Table => row(&name, [text("BASE TABLE")]),
             Kind::View => row(&name, [text("VIEW")]),
         };
@@ -116,6 +131,11 @@ impl<'a> Walk<'a> {
         for lookup in self.directory.lookup(&names).await? {
             if let Some(stored::Definition::View(view)) = &lookup.definition {
                 rows.push(row(&lookup.name, [text(catalog::view_definition(view)?)]));
+            }
+        }
+        for object in self.temporary.iter() {
+            if let Body::View(_, sql) = &object.body {
+                rows.push(row(&object.name, [text(sql)]));
             }
         }
         Ok(rows)
@@ -172,7 +192,9 @@ impl<'a> Walk<'a> {
         let list = |(catalog, name): (Catalog, String)| async move {
             self.directory.tables(&catalog, &name).await
         };
-        self.each(databases, is_filtered, list).await
+        let mut tables = self.each(databases, is_filtered, list).await?;
+        tables.extend(self.temporary.iter().map(|object| object.listed()));
+        Ok(tables)
     }
 
     async fn each_catalog<T, F>(&self, list: impl Fn(Catalog) -> F) -> Result<Vec<T>>
@@ -180,6 +202,7 @@ impl<'a> Walk<'a> {
         F: Future<Output = Result<Vec<T>>>,
     {
         let mut catalogs = match self.request.catalog {
+            Some(_) if self.temporary.iter().next().is_some() => Vec::new(),
             Some(name) => vec![self.directory.catalog(name).await?],
             None => self.directory.catalogs().await?,
         };

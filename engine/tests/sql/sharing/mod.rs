@@ -5,6 +5,7 @@ mod readers;
 mod stopping;
 mod system;
 mod users;
+mod writing;
 
 use futures::TryStreamExt;
 use trawl_engine::{Config, Error, ErrorKind, Grant, Result, Rows, Session, statements};
