@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue, internal_datafusion_err, internal_err, plan_err};
+use datafusion::functions::core::expr_fn::coalesce;
 use datafusion::functions::math::expr_fn::{exp, ln};
 use datafusion::functions_aggregate as stock;
 use datafusion::functions_window::nth_value::{first_value_udwf, last_value_udwf};
@@ -14,8 +15,8 @@ use datafusion::logical_expr::expr::{
 use datafusion::logical_expr::function::AccumulatorArgs;
 use datafusion::logical_expr::planner::{PlannerResult, RawAggregateExpr, RawWindowExpr};
 use datafusion::logical_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, Expr, Signature, Volatility,
-    WindowFunctionDefinition, cast, lit, when,
+    Accumulator, AggregateUDF, AggregateUDFImpl, Expr, Operator, Signature, Volatility,
+    WindowFunctionDefinition, binary_expr, cast, lit, when,
 };
 
 use crate::planner::Planner;
@@ -119,8 +120,15 @@ fn replace(planner: &Planner, call: &mut RawAggregateExpr) -> Result<Option<Fini
         }
         "list" => stock::array_agg::array_agg_udaf(),
         "json_group_array" => {
-            finish = Some(|planner, list| planner.call("to_json", vec![list]));
-            stock::array_agg::array_agg_udaf()
+            // In a list, JSON could not be told from text.
+            let element = planner.call("to_json", take(&mut call.args))?;
+            call.args = vec![coalesce(vec![element, lit("null")]), lit(",")];
+            finish = Some(|planner, elements| {
+                let opened = binary_expr(lit("["), Operator::StringConcat, elements);
+                let closed = binary_expr(opened, Operator::StringConcat, lit("]"));
+                planner.call("json", vec![closed])
+            });
+            stock::string_agg::string_agg_udaf()
         }
         "string_agg" | "group_concat" | "listagg" => {
             match call.args.as_slice() {

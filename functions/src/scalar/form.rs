@@ -151,6 +151,9 @@ fn common_type(a: DataType, b: &DataType, session: &Session) -> Option<DataType>
             DataType::Float32
         });
     }
+    if either(DataType::is_string) && either(DataType::is_numeric) {
+        return Some(if a.is_numeric() { a } else { b.clone() });
+    }
     let common = type_union_coercion(&a, b)?;
     Some(match common {
         DataType::Timestamp(..) if either(|it| matches!(it, DataType::Timestamp(_, Some(_)))) => {
