@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use arrow::error::ArrowError;
 use datafusion::common::{DataFusionError, SchemaError};
-use trawl_options::{OptionError, nearest};
+use trawl_options::{OptionError, nearest, redact_url};
 
 use crate::statement::hide_relation_names;
 use crate::wording::reword;
@@ -89,7 +89,8 @@ pub fn from_datafusion(error: DataFusionError) -> Error {
         DataFusionError::Internal(message) => (ErrorKind::Bug, innermost(message)),
         other => (ErrorKind::Bug, other.to_string()),
     };
-    Error::new(kind, hide_relation_names(&reword(message))).with_source(error)
+    let message = redact_url(&hide_relation_names(&reword(message)));
+    Error::new(kind, message).with_source(error)
 }
 
 /// Signature errors are nested in each other as text, and end with advice for DataFusion's authors.

@@ -8,7 +8,7 @@ use regex::Regex;
 use crate::plan::types::sql_name;
 
 /// The first pattern that matches gives the message. Groups called `types` are respelt.
-const REWORDINGS: [(&str, &str); 16] = [
+const REWORDINGS: [(&str, &str); 17] = [
     (
         r"(?s)Function '(\w+)' expects (\d+) arguments but received (\d+)\. No function",
         "$1 needs $2 argument(s), not $3",
@@ -56,6 +56,10 @@ const REWORDINGS: [(&str, &str); 16] = [
     (
         r"Failed to coerce (?<types>then .* and else .*) to common types",
         "the results of a CASE have no common type: $types",
+    ),
+    (
+        r"Cannot access field at argument \d+: type (?<types>.*) is not Struct",
+        "a value of type $types has no fields",
     ),
     (
         r"^Field (.*) not found in struct",

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use datafusion::common::{DataFusionError, SchemaError};
 use datafusion::sql::sqlparser::ast::{Expr, Ident, Query, visit_expressions};
 use datafusion::sql::sqlparser::tokenizer::Span;
-use trawl_options::nearest;
+use trawl_options::{nearest, redact_url};
 
 use super::Planner;
 use crate::error::{external, from_datafusion};
@@ -64,7 +64,10 @@ fn no_function(name: &str, planner: &Planner) -> Error {
     let known = planner.function_names();
     let hint = nearest(name, known.iter().map(String::as_str));
     let hint = hint.map_or(String::new(), |meant| format!("; did you mean {meant}?"));
-    Error::invalid(format!("function {name} does not exist{hint}"))
+    Error::invalid(format!(
+        "function {} does not exist{hint}",
+        redact_url(name)
+    ))
 }
 
 fn calls(query: &Query, function: &str) -> Vec<Place> {

@@ -8,6 +8,7 @@ mod coercion;
 mod common_type;
 mod conversion;
 mod hoist;
+mod lambdas;
 mod lateral;
 mod names;
 mod operators;
@@ -86,6 +87,8 @@ impl Planner {
         scalars.extend(values::functions());
         let mut aggregates = SessionStateDefaults::default_aggregate_functions();
         aggregates.push(Arc::new(functions::sum()));
+        let mut physical_rules = trawl_scanner::physical_rules();
+        physical_rules.insert(0, Arc::new(lambdas::RenumberLambdas));
         let mut state = SessionStateBuilder::new()
             .with_config(config)
             .with_expr_planners(expr_planners)
@@ -94,7 +97,7 @@ impl Planner {
             .with_higher_order_functions(SessionStateDefaults::default_higher_order_functions())
             .with_window_functions(SessionStateDefaults::default_window_functions())
             .with_table_function_list(SessionStateDefaults::default_table_functions())
-            .with_physical_optimizer_rules(trawl_scanner::physical_rules())
+            .with_physical_optimizer_rules(physical_rules)
             .build();
         trawl_functions::register(&mut state);
         let coercion = Arc::new(Coercion { zone: zone.into() });

@@ -8,7 +8,7 @@ use datafusion::common::datatype::DataTypeExt;
 use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::sql::sqlparser::ast::{self, ExactNumberInfo, Spanned, TimezoneInfo};
 pub(crate) use trawl_functions::sql_name;
-use trawl_options::nearest;
+use trawl_options::{nearest, redact_url};
 
 use crate::Error;
 use crate::error::external;
@@ -94,7 +94,7 @@ const USUAL_NAMES: &str = "BIGINT BLOB BOOLEAN DATE DATETIME DECIMAL DOUBLE FLOA
     INTERVAL JSON SMALLINT STRING TEXT TIME TIMESTAMP TIMESTAMPTZ TINYINT UBIGINT UUID VARCHAR";
 
 fn named(name: &ast::ObjectName) -> Result<DataType> {
-    let written = name.to_string();
+    let written = redact_url(&name.to_string());
     let found = (OTHER_NAMES.into_iter()).find(|(known, _)| known.eq_ignore_ascii_case(&written));
     found.map(|(_, data_type)| data_type).ok_or_else(|| {
         let known = USUAL_NAMES

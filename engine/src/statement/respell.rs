@@ -87,7 +87,10 @@ impl Respelling {
     fn step(&mut self, mut found: TokenWithSpan) -> Result<()> {
         let is_name = *self.behind(0) == Token::Period || keyword(self.behind(0)) == AS;
         match &found.token {
-            Token::LParen | Token::LBracket | Token::LBrace => return Ok(self.open(found)),
+            Token::LParen | Token::LBracket | Token::LBrace => {
+                self.open(found);
+                return Ok(());
+            }
             Token::RParen | Token::RBracket | Token::RBrace => {
                 self.end_item();
                 self.level = self.outer.pop().unwrap_or_default();
@@ -225,7 +228,8 @@ impl Respelling {
             }
             TABLESAMPLE => {
                 let sample = sample::read(&mut self.rest)?;
-                return Ok(self.out.extend(sample));
+                self.out.extend(sample);
+                return Ok(());
             }
             USING if next == SAMPLE => return self.sample_from_clause(),
             PIVOT | UNPIVOT if matches!(self.behind(0), Token::EOF) => {

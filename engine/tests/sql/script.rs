@@ -64,7 +64,7 @@ async fn an_error_has_the_place_of_its_cause() {
         ("select 1;\nselect 'é' form t", "t"),
         ("select 1 +\n  rnge from range(1)", "rnge"),
         (
-            "select (select a from (select 1 a)), r.a from range(1) r",
+            "select (select a from (select 1 a)), r.a from range(1) r(x)",
             "r.a",
         ),
         (
@@ -86,6 +86,22 @@ async fn an_error_has_the_place_of_its_cause() {
         let found = line.chars().skip(at.column as usize - 1);
         let found: String = found.take(at.length as usize).collect();
         assert_eq!(found, cause, "{sql}: {error}");
+    }
+}
+
+#[tokio::test]
+async fn no_error_quotes_the_password_in_a_url() {
+    let lake = Lake::new();
+    for sql in [
+        "'@'::int",
+        "'@' = current_date",
+        "\"@\"",
+        "\"@\"(1)",
+        "1::\"@\"",
+    ] {
+        let sql = format!("select {}", sql.replace('@', "https://me:hunter2@host/a"));
+        let error = lake.refused(&sql, &["host"]).await;
+        assert!(!error.to_string().contains("hunter2"), "{error}");
     }
 }
 

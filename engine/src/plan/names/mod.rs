@@ -141,9 +141,14 @@ impl Resolver<'_> {
             SetExpr::Values(values) => {
                 self.expressions(values, Aliases::None)?;
                 let width = values.rows.first().map_or(0, |row| row.len());
-                let output = |at: usize| Output {
-                    planned: format!("column{}", at + 1),
-                    ..Output::of(Column::named(format!("col{at}")))
+                let output = |at: usize| {
+                    let planned = format!("column{}", at + 1);
+                    let mut column = Column::named(format!("col{at}"));
+                    column.synonym = Some(planned.clone());
+                    Output {
+                        planned,
+                        ..Output::of(column)
+                    }
                 };
                 Ok((0..width).map(output).collect())
             }

@@ -37,7 +37,8 @@ pub(super) struct Column {
     pub name: String,
     /// Known only for a column that comes straight from a file.
     pub field: Option<FieldRef>,
-    /// The one column of `range(3) AS r` is called both `r` and `range`.
+    /// The one column of `range(3) AS r` is called both `r` and `range`, and `col0` of VALUES is also
+    /// PostgreSQL's `column1`.
     pub synonym: Option<String>,
 }
 
@@ -119,7 +120,10 @@ pub(super) fn rename(outputs: Vec<Output>, alias: &mut TableAlias) -> Vec<Column
         let rest = columns.iter().skip(given);
         (alias.columns).extend(rest.map(|column| TableAliasColumnDef::from_name(&column.name)));
         columns.resize(alias.columns.len(), Column::named(""));
-        for (column, name) in columns.iter_mut().zip(&alias.columns) {
+        for (at, (column, name)) in columns.iter_mut().zip(&alias.columns).enumerate() {
+            column
+                .synonym
+                .take_if(|_| at < given && column.name != name.name.value);
             column.name = name.name.value.clone();
         }
     }
@@ -210,7 +214,7 @@ impl Scope {
         if self
             .visible
             .iter()
-            .any(|v| v.table != found.table && same_name(&v.column.name, name))
+            .any(|v| v.table != found.table && find_column([v], name, |v| &v.column).is_some())
         {
             return Err(Error::invalid(format!(
                 "column {name} is ambiguous: more than one table has it, so write alias.{name}"

@@ -1,0 +1,75 @@
+//! A lambda's variables are numbered after the columns of its operator's input. DataFusion leaves
+//! the numbers as they are when it moves the expression onto a wider input, where they then mean
+//! columns. Only their order matters, so they are first put beyond any input's.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::LambdaVariable;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
+use datafusion::physical_plan::projection::ProjectionExec;
+
+const BEYOND_COLUMNS: usize = 1 << 30;
+
+#[derive(Debug)]
+pub(super) struct RenumberLambdas;
+
+impl PhysicalOptimizerRule for RenumberLambdas {
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        _: &ConfigOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(plan.transform_up(operator)?.data)
+    }
+
+    fn name(&self) -> &str {
+        "RenumberLambdas"
+    }
+
+    fn schema_check(&self) -> bool {
+        false
+    }
+}
+
+fn operator(plan: Arc<dyn ExecutionPlan>) -> Result<Transformed<Arc<dyn ExecutionPlan>>> {
+    if let Some(projection) = plan.downcast_ref::<ProjectionExec>()
+        && projection.expr().iter().any(|item| has_lambda(&item.expr))
+    {
+        let mut items = Vec::new();
+        for item in projection.expr() {
+            items.push((renumbered(&item.expr)?, item.alias.clone()));
+        }
+        let projection = ProjectionExec::try_new(items, projection.input().clone())?;
+        return Ok(Transformed::yes(Arc::new(projection)));
+    }
+    if let Some(filter) = plan.downcast_ref::<FilterExec>()
+        && has_lambda(filter.predicate())
+    {
+        let predicate = renumbered(filter.predicate())?;
+        let filter = FilterExecBuilder::from(filter).with_predicate(predicate);
+        return Ok(Transformed::yes(Arc::new(filter.build()?)));
+    }
+    Ok(Transformed::no(plan))
+}
+
+fn has_lambda(expr: &Arc<dyn PhysicalExpr>) -> bool {
+    (expr.exists(|part| Ok(part.is::<LambdaVariable>()))).unwrap_or(false)
+}
+
+fn renumbered(expr: &Arc<dyn PhysicalExpr>) -> Result<Arc<dyn PhysicalExpr>> {
+    let renumbered = expr.clone().transform_up(|part| {
+        let Some(variable) = part.downcast_ref::<LambdaVariable>() else {
+            return Ok(Transformed::no(part));
+        };
+        let index = variable.index() + BEYOND_COLUMNS;
+        let variable = LambdaVariable::new(index, variable.field().clone());
+        Ok(Transformed::yes(Arc::new(variable) as Arc<dyn PhysicalExpr>))
+    })?;
+    Ok(renumbered.data)
+}
