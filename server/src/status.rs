@@ -22,7 +22,14 @@ pub(crate) fn status(error: Error) -> Status {
     };
     let mut message = error.to_string();
     message.truncate(message.floor_char_boundary(LIMIT_BYTES));
-    Status::new(code, message)
+    let mut status = Status::new(code, message);
+    // For `--connect`, which draws a caret there.
+    if let Some(at) = error.place()
+        && let Ok(place) = format!("{},{},{}", at.line, at.column, at.length).parse()
+    {
+        status.metadata_mut().insert("trawl-place", place);
+    }
+    status
 }
 
 pub(crate) fn unsendable(cause: impl Display) -> Error {
