@@ -131,13 +131,13 @@ async fn other_statements_are_refused_as_unsupported() {
     let lake = Lake::new();
     for sql in [
         "create table t (x int)",
-        "copy (select 1) to 'out.parquet'",
+        "copy t from 'in.parquet'",
         "explain insert into t values (1)",
         "with c as (select 1) insert into t select * from c",
         "select 1 into t",
         "show all",
         "explain drop table t",
-        "create temporary view v as select 1",
+        "create temporary table t (x int primary key)",
         "set datafusion.execution.batch_size = 1",
     ] {
         assert_eq!(
