@@ -31,10 +31,12 @@ const NOT_AUTHORIZED: &str = "28000";
 
 /// `None` if the client was refused, has gone, or only wanted to cancel a query.
 pub(super) async fn start(stream: TcpStream, shared: Arc<Shared>) -> Option<Connection> {
-    let (stream, is_secure, code, mut body) = negotiate(stream, &shared).await.ok()?;
+    let (mut stream, is_secure, code, mut body) = negotiate(stream, &shared).await.ok()?;
     if code == CANCEL_REQUEST {
         // Many clients send this without TLS. It carries nothing but the key.
         shared.cancel(body.int().ok()?, body.int().ok()?);
+        // The client takes a clean end of TLS as the sign that it was heard.
+        stream.shutdown().await.ok()?;
         return None;
     }
     let mut socket = Socket::new(stream);

@@ -1,6 +1,7 @@
 //! Which tables' columns a query can show. Finding a table's columns opens its files.
 
 use std::ops::ControlFlow;
+use std::slice::from_ref;
 
 use arrow::array::StringArray;
 use arrow::compute::kernels::comparison::like;
@@ -112,10 +113,9 @@ fn conjuncts<'a>(expr: &'a Expr, found: &mut Vec<&'a Expr>) {
 
 /// What `filter` tests, what that must be one of, and whether those are `LIKE` patterns.
 fn test(filter: &Expr) -> Option<(&Expr, &[Expr], bool)> {
-    let only = std::slice::from_ref;
     match filter {
         Expr::BinaryOp { left, op, right } if *op == BinaryOperator::Eq => {
-            Some((left, only(&**right), false))
+            Some((left, from_ref(right), false))
         }
         Expr::InList {
             expr,
@@ -127,7 +127,7 @@ fn test(filter: &Expr) -> Option<(&Expr, &[Expr], bool)> {
             expr,
             pattern,
             ..
-        } => Some((expr, only(&**pattern), true)),
+        } => Some((expr, from_ref(pattern), true)),
         _ => None,
     }
 }
