@@ -56,7 +56,8 @@ impl<'a> Column<'a> {
             .collect()
     }
 
-    fn new(array: &'a dyn Array) -> Result<Self> {
+    /// `array` has a type that [`readable_schema`] gives.
+    pub fn new(array: &'a dyn Array) -> Result<Self> {
         Ok(Self {
             nulls: array.logical_nulls(),
             shape: Shape::new(array)?,
