@@ -65,7 +65,7 @@ impl Level {
 ///
 /// It is taken before parsing: the parser builds `1 + 1 + …` in a loop, beyond the reach of its
 /// own recursion limit, and merely dropping such a tree recurses.
-pub(super) fn measure(tokens: &[TokenWithSpan]) -> Result<usize> {
+pub(crate) fn measure(tokens: &[TokenWithSpan]) -> Result<usize> {
     use Keyword::*;
     let mut outer: Vec<Level> = Vec::new();
     let mut level = Level::default();
