@@ -12,9 +12,6 @@ use super::{
 use crate::sandbox::Sandbox;
 use crate::server::{Server, TOKEN, code, query};
 
-/// Self-signed, for 127.0.0.1 and localhost.
-const CERTIFICATE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/tls/certificate.pem");
-const KEY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/tls/key.pem");
 const FAULTS: &str = "select error from system.workers where not usable";
 
 #[test]
@@ -50,8 +47,20 @@ async fn a_worker_answers_only_the_cluster_token() {
 
 #[tokio::test]
 async fn tls_joins_a_server_to_its_workers_and_them_to_each_other() {
-    let trust = format!("--tls-ca={CERTIFICATE}");
-    let flags = ["--tls-cert", CERTIFICATE, "--tls-key", KEY, &trust];
+    let made =
+        rcgen::generate_simple_self_signed(["127.0.0.1".into(), "localhost".into()]).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let [certificate, key] = [
+        ("cert", made.cert.pem()),
+        ("key", made.signing_key.serialize_pem()),
+    ]
+    .map(|(name, pem)| {
+        let path = folder.path().join(name);
+        std::fs::write(&path, pem).unwrap();
+        path.to_str().unwrap().to_owned()
+    });
+    let trust = format!("--tls-ca={certificate}");
+    let flags = ["--tls-cert", &certificate, "--tls-key", &key, &trust];
     let mut cluster = Cluster::with(&[SPREAD_ALL], &flags);
     assert!(cluster.workers[0].url.starts_with("grpc+tls://"));
     assert_eq!(
