@@ -24,10 +24,12 @@ mod temporary;
 pub(crate) mod text;
 mod users;
 
-pub(crate) use self::build::{Template, binary, call, cast, derived, number, string, table_alias, take};
-pub(crate) use self::expression::{called, constant_text};
+pub(crate) use self::build::{
+    Template, binary, call, cast, derived, number, string, table_alias, take,
+};
 pub(crate) use self::command::{Ddl, Edit, NewTable, NewView, Show};
 pub(crate) use self::copy::{CopyTo, FolderOptions, IfOccupied};
+pub(crate) use self::expression::{called, constant_text};
 pub(crate) use self::kind::{Kind, Output};
 pub(crate) use self::name::{Name, Namespace, same_name};
 pub(crate) use self::parse::parse_type;

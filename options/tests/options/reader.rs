@@ -139,12 +139,13 @@ fn options_from_another_process_are_checked_again() {
     );
     let from_a_larger_machine = receive("scan.manifest.parallelism", 1 << 20, "relation").unwrap();
     assert_eq!(from_a_larger_machine.manifest_parallelism(), cores());
+    let from_a_later_release = receive("from.a.later.version", 1, "relation").unwrap();
+    assert_eq!(from_a_later_release, options);
     for (key, value, level) in [
         ("read.batch-size", 0, "default"),
         ("file-reader-async-threshold", 1 << 31, "relation"),
         ("scan.manifest.parallelism", 0, "relation"),
         ("scan.manifest.parallelism", 1, "catalog"),
-        ("from.a.later.version", 1, "relation"),
     ] {
         let message = receive(key, value, level).unwrap_err().to_string();
         assert!(message.contains(key), "{message}");
