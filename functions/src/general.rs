@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, NullArray};
+use arrow::array::{ArrayRef, AsArray, NullArray};
 use arrow::compute::kernels::zip::zip;
-use arrow::datatypes::DataType;
-use datafusion::common::DataFusionError;
+use arrow::compute::{is_null, nullif};
+use arrow::datatypes::{DataType, Float64Type};
+use datafusion::common::{DataFusionError, Result};
+use datafusion::functions::core;
+use datafusion::logical_expr::binary::comparison_coercion;
 use datafusion::logical_expr::{Expr, cast, when};
 
 use crate::scalar::Param::*;
-use crate::scalar::{Definition, Returns, define, form};
+use crate::scalar::{Call, Definition, Returns, common_type, convert, define, form};
 use crate::sql_name;
 
 pub(crate) const FUNCTIONS: &[Definition] = &[
@@ -24,6 +27,7 @@ pub(crate) const FUNCTIONS: &[Definition] = &[
         })],
     )
     .rewritten(if_as_case),
+    define("nullif", &[form(&[Any, Any], Returns::SameAs(0), null_if)]),
     define(
         "typeof",
         &[form(&[Any], Returns::Text, |call| {
@@ -34,6 +38,26 @@ pub(crate) const FUNCTIONS: &[Definition] = &[
             };
             call.strict_in(0).slices(|_| Ok(&name))
         })],
+    ),
+    // An aggregate's estimate, in the type of the values that it was made from.
+    define(
+        "#estimate",
+        &[form(
+            &[Double, Any],
+            Returns::Computed(|binding| match &binding.types[1] {
+                exact if exact.is_integer() || exact.is_decimal() => Ok(exact.clone()),
+                _ => Ok(DataType::Float64),
+            }),
+            |call| {
+                let (estimate, is_whole) = (call.double(0), call.return_type().is_integer());
+                call.strict_in(1).primitives::<Float64Type>(|row| {
+                    Ok(match is_whole {
+                        true => estimate.at(row).round_ties_even(),
+                        false => estimate.at(row),
+                    })
+                })
+            },
+        )],
     ),
     define(
         "error",
@@ -50,6 +74,23 @@ pub(crate) const FUNCTIONS: &[Definition] = &[
         )],
     ),
 ];
+
+/// The arguments are compared in a common type, but the result has the first's.
+fn null_if(call: &Call) -> Result<ArrayRef> {
+    let (own, other) = (call.data_type(0), call.data_type(1));
+    if own.is_null() || other.is_null() {
+        return call.array(0);
+    }
+    let common = common_type(own.clone(), other, call.session)
+        .or_else(|| comparison_coercion(own, other))
+        .ok_or_else(|| call.error("the arguments cannot be compared; cast one of them"))?;
+    let args = (0..2).map(|position| call.changed(position, |values| convert(values, &common)));
+    let compared = call.delegate(&core::nullif(), args.collect::<Result<_>>()?)?;
+    Ok(match common == *own {
+        true => compared,
+        false => nullif(&call.array(0)?, &is_null(&compared)?)?,
+    })
+}
 
 /// CASE evaluates only the branch that a row takes.
 fn if_as_case(args: &[Expr], given: &[DataType], wanted: &[DataType]) -> Option<Expr> {

@@ -19,9 +19,10 @@ mod type_names;
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
+use datafusion::execution::{FunctionRegistry, SessionState};
 
-use self::planner::Planner;
+pub use self::json::{is_json, marked as marked_as_json};
+pub use self::planner::Planner;
 use self::scalar::{Definition, Function, Session};
 pub use self::spelling::as_text;
 pub use self::type_names::sql_name;
@@ -45,20 +46,13 @@ const FAMILIES: &[&[Definition]] = &[
 ];
 
 /// Adds the functions to a session that has DataFusion's, in place of any of the same name.
-pub fn register(state: &mut SessionState) {
-    add_functions(state).expect("the session has DataFusion's functions and a valid time zone");
+/// Whoever plans SQL needs the result too.
+pub fn register(state: &mut SessionState) -> Arc<Planner> {
+    add_functions(state).expect("the session has DataFusion's functions and a valid time zone")
 }
 
-fn add_functions(state: &mut SessionState) -> Result<()> {
-    // The first planner to answer wins, and only a builder can put one before DataFusion's.
+fn add_functions(state: &mut SessionState) -> Result<Arc<Planner>> {
     let session = Arc::new(Session::of(state)?);
-    let planner = Planner {
-        session: session.clone(),
-    };
-    let mut builder = SessionStateBuilder::new_from_existing(state.clone());
-    (builder.expr_planners().get_or_insert_default()).insert(0, Arc::new(planner));
-    *state = builder.build();
-
     scalar::add_aliases(state)?;
     aggregate::register(state)?;
     for definition in FAMILIES.iter().copied().flatten() {
@@ -66,7 +60,7 @@ fn add_functions(state: &mut SessionState) -> Result<()> {
             state.register_udf(Function::udf(name, definition, &session))?;
         }
     }
-    Ok(())
+    Ok(Arc::new(Planner { session }))
 }
 
 #[cfg(test)]
@@ -75,6 +69,7 @@ mod tests {
 
     use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
     use datafusion::common::{DFSchema, ScalarValue};
+    use datafusion::execution::SessionStateBuilder;
     use datafusion::logical_expr::simplify::SimplifyContext;
     use datafusion::logical_expr::{col, lit};
     use datafusion::optimizer::simplify_expressions::ExprSimplifier;

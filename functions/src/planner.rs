@@ -14,14 +14,15 @@ use crate::FAMILIES;
 use crate::aggregate::macros;
 use crate::scalar::{Function, Session};
 
+/// It must be the first expression planner, and an analyzer rule that runs before type coercion.
 #[derive(Debug)]
-pub(crate) struct Planner {
-    pub session: Arc<Session>,
+pub struct Planner {
+    pub(crate) session: Arc<Session>,
 }
 
 impl Planner {
     /// A call of one of this crate's scalar functions.
-    pub fn call(&self, name: &'static str, args: Vec<Expr>) -> Result<Expr> {
+    pub(crate) fn call(&self, name: &'static str, args: Vec<Expr>) -> Result<Expr> {
         let mut definitions = FAMILIES.iter().copied().flatten();
         let definition = (definitions.find(|it| it.names().any(|own| own == name)))
             .ok_or_else(|| internal_datafusion_err!("{name} is not defined"))?;

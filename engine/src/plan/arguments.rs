@@ -3,10 +3,9 @@
 use std::mem::take;
 
 use arrow::datatypes::{DataType, TimeUnit};
-use datafusion::common::{Result, ScalarValue, plan_err};
+use datafusion::common::{Result, plan_err};
 use datafusion::functions::string::expr_fn::replace;
-use datafusion::functions::unicode::expr_fn::character_length;
-use datafusion::logical_expr::{Expr, Like, cast, lit, when};
+use datafusion::logical_expr::{Expr, Like, cast, lit};
 
 use super::values;
 
@@ -40,17 +39,6 @@ pub(super) fn like_pattern(like: &Like) -> Option<Expr> {
     let is_plain = literal_text(&like.pattern).is_some_and(|text| !text.contains('\\'));
     (like.escape_char.is_none() && !is_plain)
         .then(|| replace((*like.pattern).clone(), lit("\\"), lit("\\\\")))
-}
-
-/// A negative start counts from the end of the text.
-pub(super) fn substr_start(text: &Expr, start: &Expr) -> Result<Option<Expr>> {
-    if matches!(start.as_literal(), Some(ScalarValue::Int64(Some(0..)))) {
-        return Ok(None);
-    }
-    let from_end = character_length(text.clone()) + start.clone() + lit(1i64);
-    when(start.clone().lt(lit(0i64)), from_end)
-        .otherwise(start.clone())
-        .map(Some)
 }
 
 /// The mean of exact numbers is not one: DataFusion would cut it short.

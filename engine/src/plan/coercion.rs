@@ -24,14 +24,7 @@ use super::{arguments, casts};
 use crate::functions::{Arithmetic, retime};
 
 /// Functions whose arguments must have one type.
-const COMBINING: [&str; 6] = [
-    "coalesce",
-    "greatest",
-    "least",
-    "make_array",
-    "nullif",
-    "nvl",
-];
+const COMBINING: [&str; 5] = ["coalesce", "greatest", "least", "make_array", "nvl"];
 
 /// Functions that read the calendar or the clock off an instant.
 const CALENDAR: [&str; 4] = ["date_part", "date_trunc", "to_date", "to_local_time"];
@@ -198,19 +191,21 @@ impl Coercion {
             Expr::ScalarFunction(ScalarFunction { func, args }) => match func.name() {
                 name if COMBINING.contains(&name) => combine(args.iter_mut().collect()),
                 "to_char" => arguments::check_to_char(args).and_then(|()| in_zone(&mut args[0])),
-                "substr" => {
-                    if let [text, start, ..] = args.as_mut_slice()
-                        && let Some(counted) = arguments::substr_start(text, start)?
-                    {
-                        *start = self.expr(counted, schema)?;
-                    }
-                    Ok(())
-                }
                 name if CALENDAR.contains(&name) => args.iter_mut().try_for_each(in_zone),
                 _ => Ok(()),
             },
             Expr::AggregateFunction(call) => mean(call.func.name(), &mut call.params.args),
-            Expr::WindowFunction(call) => mean(call.fun.name(), &mut call.params.args),
+            Expr::WindowFunction(call) => match (call.fun.name(), &mut call.params.args[..]) {
+                // DataFusion would truncate the default.
+                ("lag" | "lead", [value, _, default]) => {
+                    let wanted = value.get_type(schema)?;
+                    if !wanted.is_null() {
+                        *default = self.expr(take(default).cast_to(&wanted, schema)?, schema)?;
+                    }
+                    Ok(())
+                }
+                (name, args) => mean(name, args),
+            },
             _ => Ok(()),
         }
     }

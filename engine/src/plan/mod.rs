@@ -13,6 +13,7 @@ mod lateral;
 mod names;
 mod operators;
 mod provider;
+mod quantifiers;
 mod summary;
 mod tree;
 pub(crate) mod types;
@@ -30,6 +31,7 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::{DataFusionError, Result as PlanResult};
 use datafusion::execution::config::SessionConfig;
 use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
+use datafusion::logical_expr::planner::ExprPlanner;
 use datafusion::logical_expr::{ExprSchemable, LogicalPlan};
 use datafusion::optimizer::analyzer::Analyzer;
 use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
@@ -52,6 +54,8 @@ const PARTITION_BYTES: u64 = 32 << 20;
 /// zone and the memory limit, so queries share one and never copy it.
 pub(crate) struct Planner {
     state: SessionState,
+    /// The first to answer wins.
+    expr_planners: Vec<Arc<dyn ExprPlanner>>,
     analyzer: Analyzer,
     coercion: Arc<Coercion>,
 }
@@ -79,8 +83,6 @@ impl Planner {
         options.sql_parser.default_null_ordering = "nulls_last".to_owned();
         trawl_scanner::configure(options);
 
-        let mut expr_planners = SessionStateDefaults::default_expr_planners();
-        expr_planners.insert(0, Arc::new(Operators));
         let mut scalars = SessionStateDefaults::default_scalar_functions();
         scalars.push(Arc::new(functions::timezone()));
         scalars.push(coalesce::function());
@@ -91,7 +93,6 @@ impl Planner {
         physical_rules.insert(0, Arc::new(lambdas::RenumberLambdas));
         let mut state = SessionStateBuilder::new()
             .with_config(config)
-            .with_expr_planners(expr_planners)
             .with_scalar_functions(scalars)
             .with_aggregate_functions(aggregates)
             .with_higher_order_functions(SessionStateDefaults::default_higher_order_functions())
@@ -99,14 +100,19 @@ impl Planner {
             .with_table_function_list(SessionStateDefaults::default_table_functions())
             .with_physical_optimizer_rules(physical_rules)
             .build();
-        trawl_functions::register(&mut state);
+        let functions = trawl_functions::register(&mut state);
+        let mut expr_planners: Vec<Arc<dyn ExprPlanner>> =
+            vec![functions.clone(), Arc::new(Operators)];
+        expr_planners.extend(SessionStateDefaults::default_expr_planners());
         let coercion = Arc::new(Coercion { zone: zone.into() });
         let analyzer = Analyzer::with_rules(vec![
             Arc::new(ResolveGroupingFunction::new()),
+            functions,
             coercion.clone(),
         ]);
         Ok(Self {
             state,
+            expr_planners,
             analyzer,
             coercion,
         })
@@ -230,6 +236,7 @@ impl Planner {
             names::resolve(&mut ast, &relations, &self.state, tree.depth()).map_err(external)?;
         resolved.grown = resolved.grown.max(grown);
         let mut plan = depth::with_stack(resolved.grown, || {
+            quantifiers::rewrite(&mut ast);
             SqlToRel::new(&self.provider(&relations, started))
                 .sql_statement_to_plan(ast::Statement::Query(Box::new(ast)))
                 .map_err(|error| blame::locate(error, &tree.query.ast, &resolved.unmatched, self))

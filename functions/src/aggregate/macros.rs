@@ -84,18 +84,21 @@ fn replace(planner: &Planner, call: &mut RawAggregateExpr) -> Result<Option<Fini
             finish = Some(|_, count| Ok(cast(count, DataType::Int64)));
             stock::approx_distinct::approx_distinct_udaf()
         }
-        "approx_quantile" => stock::approx_percentile_cont::approx_percentile_cont_udaf(),
+        "approx_quantile" => {
+            finish = Some(in_type_of_values);
+            stock::approx_percentile_cont::approx_percentile_cont_udaf()
+        }
         "argmax" | "max_by" => own("arg_max")?,
         "argmin" | "min_by" => own("arg_min")?,
         "count_if" | "countif" => {
             change_args(|test| cast(test, DataType::Boolean));
             planner.session.sum.clone()
         }
-        "fsum" | "kahan_sum" | "sumkahan" => {
-            change_args(|value| cast(value, DataType::Float64));
-            planner.session.sum.clone()
+        name @ ("fsum" | "kahan_sum" | "sumkahan" | "favg") => {
+            return plan_err!(
+                "{name} is not supported; write sum or avg, of a DECIMAL if it must be exact"
+            );
         }
-        "favg" => stock::average::avg_udaf(),
         "geomean" | "geometric_mean" => {
             change_args(ln);
             finish = Some(|_, mean| Ok(exp(mean)));
@@ -164,6 +167,23 @@ fn replace(planner: &Planner, call: &mut RawAggregateExpr) -> Result<Option<Fini
         _ => return Ok(None),
     };
     Ok(finish)
+}
+
+/// Only an aggregate of the values can bring their type out of the group.
+fn in_type_of_values(planner: &Planner, estimate: Expr) -> Result<Expr> {
+    let (mut sample, least) = (estimate.clone(), Arc::new(super::extreme::function("min")));
+    match &mut sample {
+        Expr::AggregateFunction(aggregate) => {
+            aggregate.func = least;
+            aggregate.params.args.truncate(1);
+        }
+        Expr::WindowFunction(window) => {
+            window.fun = least.into();
+            window.params.args.truncate(1);
+        }
+        _ => return internal_err!("{estimate} is not an aggregate"),
+    }
+    planner.call("#estimate", vec![estimate, sample])
 }
 
 /// `call`, or `value` if it is NULL and the aggregate `test` of the same arguments is positive.

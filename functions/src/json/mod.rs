@@ -2,19 +2,23 @@
 
 mod path;
 mod read;
+mod trace;
 mod write;
 
 use arrow::datatypes::{DataType, Field};
 
 pub(crate) use self::read::READERS;
+pub use self::read::is_json;
 pub(crate) use self::write::WRITERS;
 
 const MARK: &str = "trawl.json";
 
 /// Notes on a text field that its values are JSON, which must not be quoted again.
-pub(crate) fn marked(field: Field) -> Field {
+pub fn marked(field: Field) -> Field {
     match field.data_type() {
-        DataType::Utf8View => field.with_metadata([(MARK.to_owned(), String::new())].into()),
+        DataType::Utf8 | DataType::Utf8View => {
+            field.with_metadata([(MARK.to_owned(), String::new())].into())
+        }
         _ => field,
     }
 }

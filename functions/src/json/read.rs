@@ -1,9 +1,13 @@
 //! Reading values out of JSON text.
 
+use std::sync::LazyLock;
+
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array};
 use arrow::datatypes::DataType;
 use datafusion::common::{DataFusionError, Result};
 use jiter::{Jiter, JiterError, JiterResult, Peek};
+use regex::{Captures, Regex};
+use serde::de::IgnoredAny;
 
 use super::path::{Path, reader};
 use super::write::{push_double, push_quoted};
@@ -43,10 +47,13 @@ pub(crate) const READERS: &[Definition] = &[
     define(
         "json_valid",
         &[form(&[Text], Returns::Boolean, |call| {
-            let (json, mut found) = (call.text(0), Vec::new());
-            call.strict()
-                .booleans(|row| Ok(Path::root().find(json.at(row), &mut found).is_ok()))
+            let json = call.text(0);
+            call.strict().booleans(|row| Ok(is_json(json.at(row))))
         })],
+    ),
+    define(
+        "#json_scalar",
+        &[form(&[Text, Text], Returns::Text, scalar)],
     ),
     define(
         "json_exists",
@@ -84,6 +91,57 @@ pub(crate) const READERS: &[Definition] = &[
         })],
     ),
 ];
+
+/// Whether DuckDB takes `text` for JSON. It allows a trailing comma, `nan` and `inf`.
+pub fn is_json(text: &str) -> bool {
+    static LENIENCIES: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?i-u:-?\b(?:nan|infinity|inf)\b)|"(?:[^"\\]|\\.)*"|[\[{]\s*,|,\s*[\]}]"#)
+            .expect("the pattern is valid")
+    });
+    let is_strict = |text: &str| serde_json::from_str::<IgnoredAny>(text).is_ok();
+    let tighten = |found: &Captures| match found[0].as_bytes()[0] {
+        b'"' | b'[' | b'{' => found[0].to_owned(),
+        b',' => found[0][1..].to_owned(),
+        _ => "null".to_owned(),
+    };
+    is_strict(text) || is_strict(&LENIENCIES.replace_all(text, tighten))
+}
+
+/// The text that a cast reads in place of JSON. The second argument is the kind of type cast to.
+/// A string that DuckDB would not take, such as "1.5" for an integer, keeps its quotes and so fails.
+fn scalar(call: &Call) -> Result<ArrayRef> {
+    let (json, kind, mut found) = (call.text(0), call.text(1), Vec::new());
+    call.strict().optional_texts(|row, out| {
+        (Path::root().find(json.at(row), &mut found)).map_err(malformed)?;
+        let Some(&value) = found.first() else {
+            return Ok(false);
+        };
+        let has_fraction = value.contains(['.', 'e', 'E']);
+        match (kind.at(row), value) {
+            ("integer" | "number", "true") => out.push('1'),
+            ("integer" | "number", "false") => out.push('0'),
+            ("boolean", _) if let Ok(number) = value.parse::<f64>() => {
+                out.push(if number == 0.0 { '0' } else { '1' });
+            }
+            ("boolean", r#""1""# | r#""0""# | r#""y""# | r#""n""# | r#""Y""# | r#""N""#) => {
+                out.push_str(value);
+            }
+            ("integer", _) if has_fraction => match value.parse::<f64>() {
+                Ok(number) => out.push_str(&number.round_ties_even().to_string()),
+                Err(_) => out.push_str(value),
+            },
+            _ => return write_text(value, out).map_err(malformed),
+        }
+        Ok(true)
+    })
+}
+
+/// Writes a whole document as `json(…)` gives it.
+pub(super) fn push_minified(json: &str, out: &mut String) -> Result<()> {
+    let mut found = Vec::new();
+    Path::root().find(json, &mut found).map_err(malformed)?;
+    (found.iter()).try_for_each(|value| write_json(value, out).map(drop).map_err(malformed))
+}
 
 /// Writes the result for a value's JSON text, or returns false for NULL.
 type Write = fn(&str, &mut String) -> JiterResult<bool>;

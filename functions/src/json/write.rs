@@ -7,6 +7,7 @@ use arrow::array::{Array, ArrayRef, AsArray, StringViewArray, StringViewBuilder}
 use arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::Result;
 
+use super::read::push_minified;
 use crate::scalar::Param::{Any, Repeated};
 use crate::scalar::{Call, Definition, Returns, convert, define, form, item_type, list_of};
 use crate::text::spelt;
@@ -14,8 +15,9 @@ use crate::text::spelt;
 const JSON: Returns = Returns::Json(|_| Ok(DataType::Utf8View));
 
 pub(crate) const WRITERS: &[Definition] = &[
+    // To `#embedded`, all text is JSON already.
     define(
-        "to_json json_quote array_to_json row_to_json",
+        "to_json json_quote array_to_json row_to_json #embedded",
         &[form(&[Any], JSON, |call| {
             call.strict().mask(Arc::new(argument(call, 0)?))
         })],
@@ -113,7 +115,7 @@ fn arguments(call: &Call) -> Result<Vec<StringViewArray>> {
 
 fn argument(call: &Call, position: usize) -> Result<StringViewArray> {
     let values = call.array(position)?;
-    match super::is_marked(call.field(position)) {
+    match super::is_marked(call.field(position)) && call.name != "#embedded" {
         true => verbatim(&values),
         false => encode(call, &values),
     }
@@ -156,6 +158,15 @@ fn encode(call: &Call, values: &ArrayRef) -> Result<StringViewArray> {
             values,
             &DataType::Timestamp(*unit, Some(call.session.zone_name.clone())),
         )?),
+        text if text.is_string() && call.name == "#embedded" => {
+            let (texts, mut outcome) = (spelt(values)?, Ok(()));
+            let minified = each(values, |row, out| {
+                if outcome.is_ok() {
+                    outcome = push_minified(texts.as_string_view().value(row), out);
+                }
+            });
+            outcome.and(minified)
+        }
         integer if integer.is_integer() => verbatim(values),
         number if number.is_numeric() => {
             let doubles = convert(values, &DataType::Float64)?;

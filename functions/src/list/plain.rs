@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, ListArray, UInt32Array, make_comparator};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Int64Array, ListArray, UInt32Array, make_comparator,
+};
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::{SortOptions, take};
 use arrow::datatypes::{DataType, Field, Int64Type};
@@ -13,9 +15,10 @@ use datafusion::functions_nested::array_has::{
 use datafusion::functions_nested::concat::{array_concat_udf, array_prepend_udf};
 use datafusion::functions_nested::extract::array_element_udf;
 use datafusion::functions_nested::range::{gen_series_udf, range_udf};
+use datafusion::functions_nested::resize::array_resize_udf;
 use datafusion::functions_nested::set_ops::{array_distinct_udf, array_intersect_udf};
 use datafusion::functions_nested::sort::array_sort_udf;
-use datafusion::logical_expr::{ColumnarValue, ScalarUDF};
+use datafusion::logical_expr::{ColumnarValue, Expr, ScalarUDF, cast, lit};
 
 use crate::scalar::Param::*;
 use crate::scalar::{
@@ -33,6 +36,20 @@ pub(crate) const FUNCTIONS: &[Definition] = &[
     define(
         "list_contains array_contains list_has array_has",
         &[form(&[Items, Item], Returns::Boolean, contains)],
+    ),
+    // `x = ANY(list)`
+    define(
+        "#equals_any",
+        &[form(&[Items, Item], Returns::Boolean, equals_any)],
+    )
+    .rewritten(as_in_list),
+    define(
+        "list_resize array_resize",
+        &[form(
+            &[Items, Int, Optional, Item],
+            Returns::SameAs(0),
+            resize,
+        )],
     ),
     define(
         "list_has_all array_has_all",
@@ -211,6 +228,45 @@ pub(crate) fn contains(call: &Call) -> Result<ArrayRef> {
     call.strict().mask(call.forward(&array_has_udf())?)
 }
 
+/// As `IN`, to which a NULL list is an empty one.
+fn equals_any(call: &Call) -> Result<ArrayRef> {
+    let (lists, found) = (call.array(0)?, contains(call)?);
+    let (lists, found) = (lists.as_list::<i32>(), found.as_boolean());
+    call.strict_in(0).optional::<BooleanArray, _>(|row| {
+        if lists.is_null(row) || lists.value_length(row) == 0 {
+            return Ok(Some(false));
+        }
+        let is_known =
+            found.is_valid(row) && (found.value(row) || lists.value(row).logical_null_count() == 0);
+        Ok(is_known.then(|| found.value(row)))
+    })
+}
+
+/// A scan can prune on `IN`.
+fn as_in_list(args: &[Expr], given: &[DataType], wanted: &[DataType]) -> Option<Expr> {
+    let list = convert(&args[0].as_literal()?.to_array().ok()?, &wanted[0]).ok()?;
+    let items = list.as_list::<i32>().iter().next()??;
+    let items = (0..items.len()).map(|at| ScalarValue::try_from_array(&items, at).ok().map(lit));
+    let items = items.collect::<Option<Vec<_>>>()?;
+    let value = match given[1] == wanted[1] {
+        true => args[1].clone(),
+        false => cast(args[1].clone(), wanted[1].clone()),
+    };
+    (!items.is_empty() && !wanted[1].is_nested()).then(|| value.in_list(items, false))
+}
+
+/// A NULL size is zero.
+fn resize(call: &Call) -> Result<ArrayRef> {
+    let mut args = call.values()?;
+    args[1] = call.changed(1, |sizes| {
+        let sizes = sizes.as_primitive::<Int64Type>().iter();
+        let sizes = sizes.map(Option::unwrap_or_default);
+        Ok(Arc::new(Int64Array::from_iter_values(sizes)))
+    })?;
+    call.strict_in(1)
+        .mask(call.delegate(&array_resize_udf(), args)?)
+}
+
 pub(crate) fn concat(call: &Call) -> Result<ArrayRef> {
     call.delegate(&array_concat_udf(), tidied(call, true)?)
 }
@@ -234,7 +290,7 @@ fn element(call: &Call, position: i64) -> Result<ArrayRef> {
     )
 }
 
-/// NULL elements are skipped, and a list of nothing else gives NULL.
+/// NULL elements are skipped, and a list of nothing else gives NULL. A NULL separator is a comma.
 fn join(call: &Call) -> Result<ArrayRef> {
     let (lists, separator) = (call.array(0)?, call.text(1));
     let (ends, items) = (
@@ -242,15 +298,12 @@ fn join(call: &Call) -> Result<ArrayRef> {
         spelt(lists.as_list::<i32>().values())?,
     );
     let items = items.as_string_view();
-    call.strict().optional_texts(|row, out| {
-        let mut count = 0;
+    call.strict_in(1).optional_texts(|row, out| {
+        let (separator, mut count) = (separator.get(row).unwrap_or(","), 0);
         for item in
             (ends[row] as usize..ends[row + 1] as usize).filter(|&item| items.is_valid(item))
         {
-            out.extend([
-                if count == 0 { "" } else { separator.at(row) },
-                items.value(item),
-            ]);
+            out.extend([if count == 0 { "" } else { separator }, items.value(item)]);
             count += 1;
         }
         Ok(count > 0 || ends[row] == ends[row + 1])

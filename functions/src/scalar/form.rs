@@ -139,7 +139,7 @@ pub(crate) fn item_type(list: &DataType) -> Option<&DataType> {
 }
 
 /// DataFusion would make a decimal of a double, and nanoseconds, which end in 2262, of a date.
-fn common_type(a: DataType, b: &DataType, session: &Session) -> Option<DataType> {
+pub(crate) fn common_type(a: DataType, b: &DataType, session: &Session) -> Option<DataType> {
     let either = |test: fn(&DataType) -> bool| test(&a) || test(b);
     if a == *b || either(DataType::is_null) {
         return Some(if a.is_null() { b.clone() } else { a });

@@ -79,6 +79,8 @@ pub(crate) const PATTERNS: &[Definition] = &[
 struct Pattern {
     regex: Rc<Regex>,
     groups: CaptureLocations,
+    /// RE2 would find an empty match between the bytes of one character.
+    splits_characters: bool,
 }
 
 impl Pattern {
@@ -131,7 +133,8 @@ impl<'a> Patterns<'a> {
 
     fn at(&mut self, row: usize) -> Result<&mut Pattern> {
         let (call, options) = (self.call, self.options);
-        self.compiled.get(call.text(1).at(row), |pattern| {
+        let pattern = self.compiled.get(call.text(1).at(row), |pattern| {
+            let has_non_boundary = pattern.contains(r"\B");
             let pattern = match call.name {
                 "regexp_full_match" => format!(r"\A(?:{})\z", options.apply(pattern)),
                 _ => options.apply(pattern),
@@ -139,9 +142,16 @@ impl<'a> Patterns<'a> {
             let regex = re2::compile(pattern).map_err(|cause| call.error(cause))?;
             Ok(Pattern {
                 groups: regex.capture_locations(),
+                splits_characters: has_non_boundary && regex.is_match(""),
                 regex,
             })
-        })
+        })?;
+        if pattern.splits_characters && row < call.rows && !call.text(0).at(row).is_ascii() {
+            return Err(call.error(
+                r"in text that is not ASCII, \B needs a character to match beside it, as in \B\w",
+            ));
+        }
+        Ok(pattern)
     }
 }
 

@@ -81,7 +81,7 @@ pub(crate) const FUNCTIONS: &[Definition] = &[
         &[form(&[Text, Optional, Text], Returns::Text, trim)],
     ),
     define(
-        "substring",
+        "substring substr",
         &[form(&[Text, Int, Optional, Int], Returns::Text, substring)],
     ),
     define(

@@ -15,8 +15,7 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     Volatility, cast, lit,
 };
-use serde::de::IgnoredAny;
-use trawl_functions::as_text;
+use trawl_functions::{as_text, is_json, marked_as_json};
 
 use super::{convert as arrays, interval};
 
@@ -126,9 +125,7 @@ impl Function {
         };
         match self.builtin {
             Builtin::Cast => Ok(arrays::convert(&args[0], to, self.tries)?),
-            Builtin::Json => check("JSON", |text| {
-                (serde_json::from_str::<IgnoredAny>(text).ok()).map(|_| text.to_owned())
-            }),
+            Builtin::Json => check("JSON", |text| is_json(text).then(|| text.to_owned())),
             Builtin::Uuid => check("UUID", |text| {
                 Some(uuid::Uuid::try_parse(text).ok()?.to_string())
             }),
@@ -187,11 +184,11 @@ impl ScalarUDFImpl for Function {
         let types: Vec<_> = fields.map(|field| field.data_type().clone()).collect();
         let is_nullable =
             self.tries || self.builtin != Builtin::Cast || args.arg_fields[0].is_nullable();
-        Ok(Arc::new(Field::new(
-            self.name(),
-            self.return_type(&types)?,
-            is_nullable,
-        )))
+        let field = Field::new(self.name(), self.return_type(&types)?, is_nullable);
+        Ok(Arc::new(match self.builtin {
+            Builtin::Json => marked_as_json(field),
+            _ => field,
+        }))
     }
 
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
