@@ -17,7 +17,7 @@ use arrow::datatypes::{
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use crate::calendar;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 
 type Push<'a> = Box<dyn Fn(usize, &mut Vec<u8>) -> Result<()> + 'a>;
 
@@ -171,6 +171,13 @@ impl<'a> Shape<'a> {
                 Self::temporal::<i64>(array, move |value, out| {
                     calendar::push_timestamp(value, *unit, zone, out)
                 })
+            }
+            DataType::Interval(_) | DataType::Duration(_) => {
+                let text = trawl_functions::as_text(array)
+                    .map_err(|cause| Failure::failed(cause.to_string()))?;
+                Self::Token(Box::new(move |row, out| {
+                    Ok(out.write_all(text.value(row).as_bytes())?)
+                }))
             }
             DataType::List(_) => Self::list(array.as_list::<i32>())?,
             DataType::LargeList(_) => Self::list(array.as_list::<i64>())?,
@@ -330,6 +337,12 @@ mod tests {
         assert_eq!(decimals(2), "[0.00,-0.05,1.00,1234.56]");
         assert_eq!(decimals(0), "[0,-5,100,123456]");
         assert_eq!(decimals(-2), "[0,-500,10000,12345600]");
+    }
+
+    #[test]
+    fn a_difference_of_times_is_written_as_an_interval() {
+        let seconds = arrow::array::DurationSecondArray::from(vec![Some(176_400), None]);
+        assert_eq!(json(seconds), r#"["2 days 01:00:00",null]"#);
     }
 
     #[test]

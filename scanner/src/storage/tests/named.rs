@@ -15,7 +15,7 @@ async fn a_name_is_never_a_glob_and_a_missing_file_is_none() {
     let (dir, s3) = (tempfile::tempdir().unwrap(), S3Server::start());
     for (name, bytes) in [("[a]", 1), ("_b", 0), ("a", 3)] {
         std::fs::write(dir.path().join(name), pattern(bytes)).unwrap();
-        s3.put(&format!("t/{name}"), pattern(bytes).to_vec());
+        s3.put(&format!("t/{name}"), pattern(bytes));
     }
     std::fs::create_dir(dir.path().join("sub")).unwrap();
     s3.put("t/sub/c", vec![1]);
