@@ -272,6 +272,9 @@ async fn answer(
             return serve(&service, request).await;
         }
         Some(Action::Fail(Fault::Status(status, elements))) => {
+            // A client that is cut off while it sends sees a broken connection, and not this status.
+            let mut sent = request.into_body();
+            (sent.store_all_limited(usize::MAX).await).map_err(io::Error::other)?;
             let body = Body::from(format!("<Error>{elements}</Error>"));
             return http::Response::builder()
                 .status(status)

@@ -116,13 +116,11 @@ async fn a_failure_aborts_the_upload_and_removes_the_new_objects() {
             .any(|it| it.method == "DELETE")
     );
     let denied = || Fault::error(403, "AccessDenied");
-    // Under another name, since a part that was cut off above may still arrive and take the fault.
-    bucket.s3.put("b.csv", "old");
-    bucket.s3.inject(puts("b.csv"), denied());
+    bucket.s3.inject(puts("a.csv"), denied());
     refused(
         &bucket,
-        &copy(&bucket, LARGE, "b.csv", ""),
-        &["cannot write 's3://bucket/b.csv'", "access denied"],
+        &copy(&bucket, LARGE, "a.csv", ""),
+        &["cannot write 's3://bucket/a.csv'", "access denied"],
     )
     .await;
     for (mode, failing) in [
