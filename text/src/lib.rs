@@ -1,0 +1,1 @@
+//! CSV and JSON, from bytes to Arrow arrays.
