@@ -36,14 +36,16 @@ pub fn run(args: ScriptArgs, engine_args: EngineArgs) -> Result<()> {
     let sql = match (&args.sql, &args.file) {
         (Some(sql), _) => without_mark(sql),
         (_, Some(file)) if file.as_os_str() != "-" => read(file)?,
-        _ => without_mark(
-            &io::read_to_string(io::stdin()).map_err(|error| unread("standard input", error))?,
-        ),
+        _ => {
+            trawl_engine::reserve_standard_input();
+            let sql = io::read_to_string(io::stdin());
+            without_mark(&sql.map_err(|error| unread("standard input", error))?)
+        }
     };
     let supervisor = Supervisor::new()?;
     if (args.output.as_ref()).is_some_and(|path| path.to_string_lossy().contains("://")) {
         return Err(Failure::usage(
-            "--output takes a local path, not a URL; COPY (…) TO writes to S3",
+            "--output takes a local path, not a URL; COPY (…) TO writes to a bucket",
         ));
     }
     let (target, replacement) = args

@@ -49,4 +49,5 @@ pub use trawl_functions::as_text;
 pub use trawl_options::ByteSize;
 pub use trawl_resources::{Error, ErrorKind, Live, Place, QueryId, Reservation, Result, Share};
 pub use trawl_scanner::Grant;
+pub use trawl_scanner::storage::reserve_standard_input;
 pub use user::User;

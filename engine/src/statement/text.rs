@@ -121,7 +121,8 @@ pub(super) fn assigns(token: &Token) -> bool {
 }
 
 fn absolute(path: &str) -> Result<String> {
-    if path.contains("://") || path.starts_with('/') || path.starts_with("~/") {
+    let is_input = path == trawl_scanner::storage::STANDARD_INPUT;
+    if is_input || path.contains("://") || path.starts_with('/') || path.starts_with("~/") {
         return Ok(path.to_owned());
     }
     let absolute = std::path::absolute(path).ok();

@@ -20,6 +20,7 @@ pub(super) enum Address {
         key: String,
     },
     Web(Url),
+    Input,
 }
 
 impl Address {
@@ -27,6 +28,9 @@ impl Address {
     pub fn parse(path: &str) -> Result<Self> {
         if path.is_empty() {
             return Err(Error::invalid("a path cannot be empty"));
+        }
+        if path == super::STANDARD_INPUT {
+            return Ok(Self::Input);
         }
         if path.len() > MOST_PATH_BYTES {
             return Err(Error::invalid(format!(

@@ -31,7 +31,7 @@ enum Spot {
 }
 
 impl Spot {
-    /// `None` on the web.
+    /// `None` for what cannot be written.
     fn of(address: &Address) -> Result<Option<Self>> {
         Ok(match address {
             Address::Disk(path) => Some(Self::Disk(resolve(path.as_ref())?)),
@@ -39,7 +39,7 @@ impl Spot {
                 bucket.clone(),
                 key.trim_end_matches('/').to_owned(),
             )),
-            Address::Web(_) => None,
+            Address::Web(_) | Address::Input => None,
         })
     }
 
@@ -59,7 +59,10 @@ impl Reader {
     /// Makes no request. Nothing in `path` is a glob.
     pub fn destination(&self, path: &str) -> Result<Destination> {
         let address = Address::parse(path)?;
-        let spot = Spot::of(&address)?.ok_or_else(|| Error::invalid("HTTP is read-only"))?;
+        let spot = Spot::of(&address)?.ok_or_else(|| match address {
+            Address::Input => Error::invalid("'-' is standard input; write to '/dev/stdout'"),
+            _ => Error::invalid("HTTP is read-only"),
+        })?;
         let verdict = match &spot {
             Spot::Disk(path) => self.grant().check_path(path),
             Spot::Bucket(bucket, key) => self.grant().check_key(bucket, key),
@@ -225,7 +228,7 @@ impl Destination {
             Location::Bucket { bucket, key, .. } => {
                 self.spot.holds(&Spot::Bucket(bucket.clone(), key.clone()))
             }
-            Location::Web { .. } => false,
+            Location::Web { .. } | Location::Input { .. } => false,
         };
         if files.iter().any(has) {
             return Ok(true);

@@ -55,7 +55,7 @@ fn is_gone(errno: Errno) -> bool {
 
 /// The widths of these fields differ between platforms.
 #[allow(clippy::unnecessary_cast)]
-fn version(stat: &Stat) -> (u64, Stamp) {
+pub(super) fn version(stat: &Stat) -> (u64, Stamp) {
     let stamp = Stamp {
         inode: stat.st_ino as u64,
         modified: (stat.st_mtime as i64, stat.st_mtime_nsec as i64),

@@ -27,6 +27,8 @@ pub(super) struct Object {
 pub(super) enum Location {
     /// `path` is absolute, and free of links and `..`.
     Disk { path: PathBuf, stamp: Stamp },
+    /// The copy of this process's standard input.
+    Input { stamp: Stamp },
     Bucket {
         bucket: Arc<str>,
         key: String,
@@ -99,6 +101,7 @@ impl File {
     pub(super) fn new(name: String, size: u64, location: Location, settle: Duration) -> Self {
         let cacheable = match &location {
             Location::Disk { stamp, .. } => has_settled(stamp.changed.max(stamp.modified), settle),
+            Location::Input { .. } => true,
             Location::Bucket { version, .. } | Location::Web { version, .. } => {
                 version.is_cacheable(settle)
             }
@@ -123,6 +126,7 @@ impl File {
     pub fn modified_micros(&self) -> Option<i64> {
         let (seconds, nanos) = match &self.object.location {
             Location::Disk { stamp, .. } => stamp.modified,
+            Location::Input { .. } => return None,
             Location::Bucket { version, .. } | Location::Web { version, .. } => {
                 (version.modified_seconds?, 0)
             }
@@ -131,7 +135,10 @@ impl File {
     }
 
     pub fn is_local(&self) -> bool {
-        matches!(self.object.location, Location::Disk { .. })
+        matches!(
+            self.object.location,
+            Location::Disk { .. } | Location::Input { .. }
+        )
     }
 }
 

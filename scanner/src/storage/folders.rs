@@ -110,7 +110,7 @@ impl Reader {
                 self.grant().check_key(&bucket, &key)?;
                 Ok(Some(Folder::Bucket(self.bucket(&bucket), key)))
             }
-            Address::Web(_) => Err(Error::invalid("HTTP has no folders to list")),
+            Address::Web(_) | Address::Input => Err(no_folders()),
         }
     }
 
@@ -151,6 +151,10 @@ impl Reader {
         });
         list.await
     }
+}
+
+pub(super) fn no_folders() -> Error {
+    Error::invalid("HTTP has no folders to list, nor has standard input")
 }
 
 pub(super) fn unlisted(path: &str) -> impl Fn(Error) -> Error {

@@ -36,6 +36,7 @@ impl Prefixes {
             Address::Web(url) => self
                 .web
                 .push((url.origin().ascii_serialization(), url.path().to_owned())),
+            Address::Input => return Err(no_input()),
         }
         Ok(())
     }
@@ -99,6 +100,10 @@ impl Grant {
         })
     }
 
+    pub(super) fn check_input(&self) -> Result<()> {
+        self.check(|_| false).map_err(|_| no_input())
+    }
+
     pub(super) fn check_key(&self, bucket: &str, key: &str) -> Result<()> {
         self.check(|prefixes| {
             let mut allowed = prefixes.buckets.iter();
@@ -125,6 +130,11 @@ impl Grant {
             )),
         }
     }
+}
+
+fn no_input() -> Error {
+    let message = "not allowed: a server never reads standard input";
+    Error::new(ErrorKind::Denied, message)
 }
 
 pub(super) fn is_under(path: &str, prefix: &str) -> bool {

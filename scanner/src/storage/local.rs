@@ -9,7 +9,7 @@ use bytes::Bytes;
 use trawl_resources::{Error, Result};
 
 use super::file::{Location, Stamp};
-use super::{File, IoStats, Reader, disk};
+use super::{File, IoStats, Reader, disk, input};
 
 pub(crate) struct LocalFile {
     fd: OwnedFd,
@@ -25,12 +25,13 @@ fn naming(file: &File) -> impl Fn(Error) -> Error {
 impl Reader {
     /// `None` for a remote file.
     pub(crate) fn open_local(&self, file: &File) -> Result<Option<LocalFile>> {
-        let Location::Disk { path, stamp } = &file.object.location else {
-            return Ok(None);
+        let (fd, stamp) = match &file.object.location {
+            Location::Disk { path, stamp } => (disk::open(path, self.grant()), stamp),
+            Location::Input { stamp } => (input::open(self.grant()), stamp),
+            Location::Bucket { .. } | Location::Web { .. } => return Ok(None),
         };
-        let fd = disk::open(path, self.grant()).map_err(naming(file))?;
         Ok(Some(LocalFile {
-            fd,
+            fd: fd.map_err(naming(file))?,
             file: file.clone(),
             stamp: *stamp,
             stats: self.caller.stats.clone(),

@@ -56,7 +56,7 @@ impl Reader {
                 };
                 Ok(found.map(|found| self.object(&base, &bucket, key, found)))
             }
-            Address::Web(_) => self.listing(path).await?.first().await,
+            Address::Web(_) | Address::Input => self.listing(path).await?.first().await,
         }
     }
 
@@ -124,7 +124,7 @@ impl Reader {
                     }
                     Ok(files)
                 }
-                Address::Web(_) => Err(Error::invalid("HTTP has no folders to list")),
+                Address::Web(_) | Address::Input => Err(super::folders::no_folders()),
             }
         };
         list.await.map_err(super::folders::unlisted(path))

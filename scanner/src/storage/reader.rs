@@ -20,7 +20,7 @@ use super::fetch::{Remote, Route};
 use super::file::{Location, Object, StoreId};
 use super::network::{Caller, Network};
 use super::web::{Link, without_secrets};
-use super::{Access, CacheKey, File, Grant, Listing, Storage, disk, roots};
+use super::{Access, CacheKey, File, Grant, Listing, Storage, disk, input, roots};
 
 /// Zero-byte files that get a warning each; the rest are counted.
 const MOST_NAMED_FILES: usize = 10;
@@ -136,6 +136,7 @@ impl Reader {
     pub(crate) fn can_travel(&self, file: &File, is_shared: &dyn Fn(&Path) -> bool) -> bool {
         match &file.object.location {
             Location::Disk { path, .. } => is_shared(path),
+            Location::Input { .. } => false,
             Location::Bucket { .. } => true,
             Location::Web { secret, .. } => {
                 secret.is_none() && !self.relation.held.lock().copies.contains_key(&file.object)
@@ -173,13 +174,11 @@ impl Reader {
         let (route, version) = match &file.object.location {
             Location::Disk { path, stamp } => {
                 let read = disk::read((path, size, *stamp), self.grant(), ranges).await?;
-                let (stats, bytes) = (
-                    &self.caller.stats,
-                    read.iter().map(|bytes| bytes.len() as u64),
-                );
-                stats.requests.fetch_add(ranges.len() as u64, Relaxed);
-                stats.bytes_fetched.fetch_add(bytes.sum(), Relaxed);
-                return Ok(read);
+                return Ok(self.counted(read));
+            }
+            Location::Input { stamp } => {
+                let read = input::read((size, *stamp), self.grant(), ranges).await?;
+                return Ok(self.counted(read));
             }
             Location::Bucket {
                 bucket,
@@ -222,6 +221,13 @@ impl Reader {
             .fetcher
             .read(remote, self.cache_key(file), ranges)
             .await
+    }
+
+    fn counted(&self, read: Vec<Bytes>) -> Vec<Bytes> {
+        let (stats, bytes) = (&self.caller.stats, read.iter().map(|it| it.len() as u64));
+        stats.requests.fetch_add(read.len() as u64, Relaxed);
+        stats.bytes_fetched.fetch_add(bytes.sum(), Relaxed);
+        read
     }
 
     fn link(&self, url: &str, secret: Option<StoreId>) -> Result<Link> {

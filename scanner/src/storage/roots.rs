@@ -16,7 +16,7 @@ use super::grant::resolve;
 use super::listing::{Listing, Root, no_match};
 use super::tree::{Node, Place, Tree};
 use super::web::{Link, without_secrets};
-use super::{File, Purpose, Reader, disk};
+use super::{File, Purpose, Reader, disk, input};
 
 enum Found<'a> {
     File(File),
@@ -59,6 +59,7 @@ async fn find(reader: &Reader, path: &str) -> Result<Option<(Tree, Root, bool)>>
         Address::Disk(path) => on_disk(reader, path),
         Address::Bucket { base, bucket, key } => in_bucket(reader, base, bucket, key).await,
         Address::Web(url) => on_web(reader, url, &shown).await,
+        Address::Input => input::file(reader.grant()).await.map(Found::File),
     };
     let named = |error: Error| error.context(format!("cannot read '{shown}'"));
     let found = found.map_err(named)?;
