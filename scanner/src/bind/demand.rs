@@ -95,7 +95,13 @@ impl Outline {
             let names = columns.fields().iter().map(|it| Some(it.name().clone()));
             Some(Predicate::new(columns.clone(), names.collect(), conditions))
         };
-        Some(prunes.then(compile).flatten().unwrap_or_default())
+        let read = scans.iter().flat_map(|scan| {
+            let tested = scan.filters.iter().flat_map(Expr::column_refs);
+            let given = scan.projected_schema.fields().iter().map(|it| it.name());
+            given.chain(tested.map(|column| &column.name)).cloned()
+        });
+        let compiled = prunes.then(compile).flatten().unwrap_or_default();
+        Some(compiled.reading(read.collect(), self.demand(table, &[]).rows, prunes))
     }
 
     pub fn demand(&self, table: &Arc<BoundTable>, keys: &[Field]) -> Demand {

@@ -21,6 +21,11 @@ pub struct Predicate {
     /// For each input, its column; `None` for a field inside one.
     names: Arc<[Option<String>]>,
     conditions: Arc<Conditions>,
+    /// The only columns that the statement reads, if that is known.
+    read: Option<Arc<[String]>>,
+    /// Whether metadata may stand for a file's rows.
+    shortcuts: bool,
+    enough_rows: Option<usize>,
 }
 
 impl Default for Predicate {
@@ -29,6 +34,9 @@ impl Default for Predicate {
         Self {
             conditions: Arc::new(Conditions::of(Vec::new(), &inputs)),
             names: Arc::default(),
+            read: None,
+            shortcuts: false,
+            enough_rows: None,
             inputs,
         }
     }
@@ -44,7 +52,41 @@ impl Predicate {
             inputs,
             names,
             conditions,
+            read: None,
+            shortcuts: false,
+            enough_rows: None,
         }
+    }
+
+    pub(crate) fn reading(
+        self,
+        columns: Arc<[String]>,
+        enough_rows: Option<usize>,
+        shortcuts: bool,
+    ) -> Self {
+        Self {
+            read: Some(columns),
+            enough_rows: enough_rows.filter(|_| shortcuts),
+            shortcuts,
+            ..self
+        }
+    }
+
+    /// False if the statement is known neither to read nor to test `column`.
+    pub fn may_read(&self, column: &str) -> bool {
+        (self.read.as_ref()).is_none_or(|read| read.iter().any(|it| it == column))
+    }
+
+    /// The first files that hold this many live rows are all that the statement needs.
+    pub fn enough_rows(&self) -> Option<usize> {
+        self.enough_rows
+    }
+
+    /// Whether the statement is known to read, and to test, no column but such as `is_among`. A table
+    /// that knows their values and counts its rows then need open no file.
+    pub fn reads_only(&self, is_among: impl Fn(&str) -> bool) -> bool {
+        let read = self.read.as_ref().filter(|_| self.shortcuts);
+        read.is_some_and(|read| read.iter().all(|column| is_among(column)))
     }
 
     pub fn is_empty(&self) -> bool {
