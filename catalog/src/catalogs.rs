@@ -61,14 +61,14 @@ impl Catalogs {
     pub async fn create_catalog(
         &self,
         name: &str,
-        properties: Properties,
+        mut properties: Properties,
         if_exists: IfExists,
     ) -> Result<()> {
         name::check("catalog", name, RESERVED)?;
         if self.find(name).await?.is_some() {
             return if_exists.taken("catalog", name);
         }
-        (self.validate(&properties).await).map_err(in_catalog(name))?;
+        (self.validate(&mut properties).await).map_err(in_catalog(name))?;
         let name = name.to_owned();
         let insert = self.store.write(move |db| {
             if Catalog::find(db, &name)?.is_some() {
@@ -183,13 +183,18 @@ impl Catalogs {
         if base.is_local() {
             rules::check_catalog(&properties, None)?;
         } else {
-            self.validate(&properties).await?;
+            self.validate(&mut properties).await?;
         }
         Ok(properties)
     }
 
-    async fn validate(&self, properties: &Properties) -> Result<()> {
+    /// Leaves `properties` as they are to be stored.
+    async fn validate(&self, properties: &mut Properties) -> Result<()> {
         let connector = self.connector(properties)?;
+        if connector.warehouse_is_a_folder() {
+            properties.anchor_warehouse()?;
+        }
+        let properties = &*properties;
         rules::check_catalog(properties, Some(connector))?;
         guard(properties, async { connector.validate(properties).await }).await?;
         if !rules::tests_connection(properties)? {

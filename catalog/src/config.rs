@@ -37,12 +37,12 @@ impl CatalogConfig {
         })
     }
 
-    /// `warehouse`. Fails if it is not set, which the default validation does not allow.
+    /// `warehouse`, as a folder. Fails if it is not set, or is neither an absolute path nor a URL.
     pub fn warehouse(&self) -> Result<Location> {
-        warehouse(&self.properties)
+        Location::absolute(warehouse(&self.properties)?.into()).map_err(about(WAREHOUSE))
     }
 
-    /// The `s3.*` properties.
+    /// The store options.
     pub fn store(&self) -> &StoreOptions {
         &self.store
     }
@@ -53,9 +53,9 @@ impl CatalogConfig {
     }
 }
 
-pub(crate) fn warehouse(properties: &Properties) -> Result<Location> {
+pub(crate) fn warehouse(properties: &Properties) -> Result<&str> {
     let missing = || Error::invalid(format!("the property '{WAREHOUSE}' is required"));
-    (properties.expose(WAREHOUSE).map(Location::new)).ok_or_else(missing)
+    properties.expose(WAREHOUSE).ok_or_else(missing)
 }
 
 pub(crate) fn store_options(resolved: &Properties) -> Result<StoreOptions> {
@@ -68,18 +68,19 @@ pub(crate) fn store_options(resolved: &Properties) -> Result<StoreOptions> {
 
 /// Takes the hidden values of `properties` out of an error: stores echo the keys they refuse.
 pub(crate) fn scrub(error: &Error, properties: &Properties) -> Error {
-    let mut secrets: Vec<_> = properties
-        .pairs()
-        .filter(|(key, value)| shown_property(key, value) == HIDDEN)
-        .map(|(_, value)| value.trim())
-        .filter(|secret| !secret.is_empty())
-        .collect();
+    let pairs = properties.pairs();
+    let hidden = pairs.filter(|(key, value)| shown_property(key, value) == HIDDEN);
+    let secrets = hidden.map(|(_, value)| value);
+    Error::new(error.kind(), without_secrets(error.to_string(), secrets))
+}
+
+/// For secrets that are not whole properties, such as a token that a connector was given.
+pub fn without_secrets<'a>(text: String, secrets: impl IntoIterator<Item = &'a str>) -> String {
+    let mut secrets: Vec<_> = secrets.into_iter().map(str::trim).collect();
+    secrets.retain(|secret| !secret.is_empty());
     // One secret may contain another.
     secrets.sort_by_key(|secret| Reverse(secret.len()));
-    Error::new(
-        error.kind(),
-        secrets.into_iter().fold(error.to_string(), hide),
-    )
+    secrets.into_iter().fold(text, hide)
 }
 
 fn hide(text: String, secret: &str) -> String {

@@ -1,6 +1,7 @@
 use std::fmt;
 
 use async_trait::async_trait;
+use trawl_options::StoreOptions;
 
 use crate::{CatalogConfig, Location, Properties, Result, config};
 
@@ -17,9 +18,15 @@ pub trait Connector: Send + Sync {
     /// The value of the `type` property that selects this connector, in lower case.
     fn catalog_type(&self) -> &'static str;
 
-    /// Property keys of this type's own, in lower case. Their values are never shown.
+    /// Property keys of this type's own, in lower case. Their values are hidden, unless
+    /// [`shown_property`](crate::shown_property) knows them.
     fn own_keys(&self) -> &[&'static str] {
         &[]
+    }
+
+    /// If not, `warehouse` is a name, and is stored as it was typed.
+    fn warehouse_is_a_folder(&self) -> bool {
+        true
     }
 
     /// Checks a whole proposed set, whose common keys are already valid, without contacting
@@ -58,6 +65,23 @@ pub struct DiscoveredTable {
     /// What the table's own metadata stores. Only reader options are taken, one that is out of
     /// range is ignored with a warning, and references are never followed.
     pub options: Vec<(String, String)>,
+    /// `None` takes the catalog's.
+    pub store: Option<StoreOptions>,
+    /// The places that whoever may read the table may read through it.
+    pub granted: Vec<Location>,
+}
+
+impl DiscoveredTable {
+    /// A table that lies under `location`, and nowhere else.
+    pub fn at(location: Location) -> Self {
+        Self {
+            granted: vec![location.clone()],
+            location,
+            format: None,
+            options: Vec::new(),
+            store: None,
+        }
+    }
 }
 
 impl fmt::Debug for DiscoveredTable {

@@ -69,7 +69,7 @@ mod users;
 
 pub use catalog::Catalog;
 pub use catalogs::{Catalogs, Change};
-pub use config::CatalogConfig;
+pub use config::{CatalogConfig, without_secrets};
 pub use connector::{Connector, DiscoveredTable};
 pub use definition::{Column, Definition, ExternalTable, Kind, View};
 pub use error::{Error, ErrorKind, Result};

@@ -33,7 +33,10 @@ impl Location {
 
     /// With a reference replaced by its value. May block.
     pub(crate) fn resolved(&self) -> Result<Self> {
-        let text = Value::parse(&self.0)?.read()?;
+        Self::absolute(Value::parse(&self.0)?.read()?)
+    }
+
+    pub(crate) fn absolute(text: String) -> Result<Self> {
         if !is_url(&text) && !text.starts_with('/') {
             return Err(Error::invalid("expected an absolute path or a URL"));
         }

@@ -34,11 +34,13 @@ pub enum Resolved {
 #[derive(Clone, Debug)]
 pub struct Table {
     pub location: Location,
+    /// The places that whoever may read the table may read through it.
+    pub granted: Vec<Location>,
     /// `None` leaves it to be detected from the files.
     pub format: Option<String>,
     /// Empty if none were declared.
     pub columns: Vec<Column>,
-    /// The table's own `s3.*` options [`over`](StoreOptions::over) the catalog's. A relation's
+    /// The table's own store options [`over`](StoreOptions::over) the catalog's. A relation's
     /// go over these in turn.
     pub store: StoreOptions,
     /// Stored options that were ignored, for the user to see.
@@ -58,9 +60,10 @@ impl Table {
         let warnings = (ignored.iter().map(|cause| format!("table {name}: {cause}"))).collect();
         Self {
             location: found.location,
+            granted: found.granted,
             format: found.format,
             columns: Vec::new(),
-            store: config.store().clone(),
+            store: found.store.unwrap_or_else(|| config.store().clone()),
             warnings,
             levels: [own, config.reader.clone()],
         }
@@ -127,10 +130,11 @@ async fn external(name: &TableName, catalog: &Catalog, stored: &ExternalTable) -
     let (stored, table_name) = (stored.clone(), name.clone());
     let resolve = blocking(move || {
         let options = stored.options.resolved()?;
+        let location = (stored.location.resolved()).map_err(|error| error.context("LOCATION"))?;
         let found = DiscoveredTable {
-            location: (stored.location.resolved()).map_err(|error| error.context("LOCATION"))?,
             format: stored.format,
             options: options.pairs().map(|(k, v)| (k.into(), v.into())).collect(),
+            ..DiscoveredTable::at(location)
         };
         Ok(Table {
             columns: stored.columns,

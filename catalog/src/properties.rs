@@ -14,6 +14,8 @@ pub(crate) const TYPE: &str = "type";
 pub(crate) const WAREHOUSE: &str = "warehouse";
 pub(crate) const TEST_CONNECTION: &str = "test-connection";
 pub(crate) const TABLE_OPTION: &str = "table-option.";
+/// Those of connectors' own keys that hold no secret.
+const PLAIN_KEYS: [&str; 4] = ["uri", "oauth2-server-uri", "prefix", "scope"];
 
 /// A catalog's properties or a table's options. Keys ignore case. `Debug` is as [`Self::shown`].
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -28,7 +30,8 @@ impl Properties {
         let mut properties = BTreeMap::new();
         for (key, value) in pairs {
             let (key, value) = (key.as_ref().to_ascii_lowercase(), value.as_ref());
-            let value = stored(&key, value).map_err(about(&key))?;
+            let value = Value::parse(value).and_then(|value| value.stored());
+            let value = value.map_err(about(&key))?;
             if properties.insert(key.clone(), value).is_some() {
                 return Err(about(&key)(Error::invalid("it is given twice")));
             }
@@ -68,13 +71,19 @@ impl Properties {
         self.0.remove(&key.to_ascii_lowercase()).is_some()
     }
 
+    /// Makes `warehouse` a path that means the same in every working folder.
+    pub(crate) fn anchor_warehouse(&mut self) -> Result<()> {
+        if let Some(path) = self.0.get_mut(WAREHOUSE) {
+            let anchored = Location::new(&*path).anchored();
+            *path = anchored.map_err(about(WAREHOUSE))?.expose().into();
+        }
+        Ok(())
+    }
+
     /// With each reference replaced by its value. May block.
     pub(crate) fn resolved(&self) -> Result<Self> {
         let read = |(key, value): (&str, &str)| {
-            let value = match key {
-                WAREHOUSE => (Location::new(value).resolved()).map(|found| found.expose().into()),
-                _ => Value::parse(value).and_then(|value| value.read()),
-            };
+            let value = Value::parse(value).and_then(|value| value.read());
             Ok((key.into(), value.map_err(about(key))?))
         };
         self.pairs().map(read).collect::<Result<_>>().map(Self)
@@ -102,6 +111,7 @@ pub fn shown_property(key: &str, value: &str) -> String {
     let key = key.to_ascii_lowercase();
     match key.as_str() {
         TYPE | WAREHOUSE | TEST_CONNECTION => redact_url(value),
+        key if PLAIN_KEYS.contains(&key) => redact_url(value),
         key => shown_value(key.strip_prefix(TABLE_OPTION).unwrap_or(key), value),
     }
 }
@@ -109,11 +119,4 @@ pub fn shown_property(key: &str, value: &str) -> String {
 /// Names `key` in an error about its value.
 pub(crate) fn about(key: &str) -> impl Fn(Error) -> Error {
     move |error| error.context(format_args!("'{}'", shown_key(key)))
-}
-
-fn stored(key: &str, value: &str) -> Result<String> {
-    match key {
-        WAREHOUSE => Ok(Location::new(value).anchored()?.expose().into()),
-        _ => Value::parse(value)?.stored(),
-    }
 }

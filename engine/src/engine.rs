@@ -10,6 +10,7 @@ use trawl_resources::{Budget, Live, Registry, Share};
 use trawl_scanner::{Grant, Scanner};
 
 use crate::activity::Activity;
+use crate::catalog::Tokens;
 use crate::distributed::Executor;
 use crate::plan::Planner;
 use crate::rights::Rights;
@@ -55,6 +56,7 @@ pub(crate) struct Shared {
     pub planner: Arc<Planner>,
     pub executor: Option<Arc<dyn Executor>>,
     pub temporary: Holdings,
+    pub tokens: Tokens,
     home: Home,
 }
 
@@ -102,6 +104,7 @@ impl Engine {
             planner: Arc::new(Planner::new(Settings::default().timezone(), limit_bytes)?),
             executor: config.executor,
             temporary: Holdings::default(),
+            tokens: Tokens::default(),
             home: Home::locate(config.home)?,
         })))
     }

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use secrecy::ExposeSecret;
 use tempfile::TempDir;
 use tokio::sync::{mpsc, oneshot};
 use trawl_catalog::*;
+use trawl_options::StoreKey::S3SecretKey;
 
 pub const SECRET: &str = "wJq7canaryXv93kPzT1secretLm0";
 pub const SLOTS: [&str; 8] = ["s0", "s1", "s2", "s3", "s4", "s5", "s6", "s7"];
@@ -38,8 +38,7 @@ impl Connector for Folders {
             gate.send((config.properties().clone(), resume)).unwrap();
             resumed.await.unwrap();
         }
-        let key = config.store().secret_key.as_ref();
-        let key = key.map_or("", |key| key.expose_secret());
+        let key = config.store().get(S3SecretKey).unwrap_or_default();
         match config.properties().expose("fault") {
             Some("crash") => panic!("cannot sign with {key}"),
             Some("deny") => {
@@ -70,9 +69,9 @@ impl Connector for Folders {
         let options = fs::read_to_string(format!("{folder}/options")).unwrap_or_default();
         let options = options.lines().filter_map(|line| line.split_once('='));
         Ok(Path::new(&folder).is_dir().then(|| DiscoveredTable {
-            location: Location::new(&folder),
             format: Some("parquet".into()),
             options: options.map(|(k, v)| (k.into(), v.into())).collect(),
+            ..DiscoveredTable::at(Location::new(&folder))
         }))
     }
 }
@@ -193,7 +192,7 @@ pub fn keys(secret: &str) -> [(&str, &str); 2] {
 }
 
 pub fn secret_key(table: &Table) -> &str {
-    table.store.secret_key.as_ref().unwrap().expose_secret()
+    table.store.get(S3SecretKey).unwrap()
 }
 
 /// Asserts a failure that says `words` and does not hold the canary.

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use trawl_catalog::{Catalog, Catalogs, LOCAL, Listed, Lookup, Resolved, TableName};
+use trawl_catalog::{Catalog, Catalogs, Connector, LOCAL, Listed, Lookup, Resolved, TableName};
 use trawl_options::redact_url;
 use trawl_scanner::storage::Peek;
 
 use super::files::{Files, LAYOUTS};
+use super::rest::Rest;
 use crate::context::Context;
 use crate::error::from_catalog;
 use crate::statement::same_name;
@@ -24,11 +25,10 @@ impl Directory {
     /// Opens nothing.
     pub fn new(context: &Arc<Context>) -> Self {
         let connectors = LAYOUTS.map(|layout| Arc::new(Files::new(layout, context.clone())));
+        let rest: Arc<dyn Connector> = Arc::new(Rest::new(context.clone()));
+        let all = connectors.iter().map(|it| it.clone() as _).chain([rest]);
         Self {
-            catalogs: Catalogs::new(
-                context.engine.home().path(),
-                connectors.clone().map(|it| it as _),
-            ),
+            catalogs: Catalogs::new(context.engine.home().path(), all),
             connectors: connectors.into(),
             context: context.clone(),
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Field, Fields, Schema};
 use parking_lot::Mutex;
-use trawl_catalog::{Column, Table, TableName, read_reference};
+use trawl_catalog::{Column, Location, Table, TableName, read_reference};
 use trawl_options::{ReaderOptions, ReaderOverrides, StoreOptions};
 use trawl_scanner::RelationSpec;
 use trawl_scanner::storage::Peek;
@@ -105,9 +105,6 @@ async fn expand_with(
 
     let mut specs = Vec::new();
     for (relation, mut spec) in leaves {
-        if relation.name().is_some() {
-            spec.table_grant = Some(context.rights.grant.including(&spec.paths)?);
-        }
         spec.store = store(&relation.options).await?.over(&spec.store);
         specs.push(spec);
     }
@@ -156,7 +153,7 @@ struct Walk<'a> {
     /// The views being expanded, outermost first.
     inside: Vec<TableName>,
     tables: usize,
-    /// Each spec still lacks its relation's own `s3.*` options.
+    /// Each spec still lacks its relation's own store options.
     leaves: Vec<(&'a Relation, RelationSpec)>,
 }
 
@@ -208,7 +205,7 @@ impl<'a> Walk<'a> {
                             .map_err(|error| error.context(format_args!("table {name}")))?,
                         Found::View(_) if relation.options.chooses_store() => {
                             return Err(Error::invalid(format!(
-                                "{name} is a view; s3.* options apply only to a table"
+                                "{name} is a view; store options apply only to a table"
                             )));
                         }
                         Found::View(_)
@@ -243,7 +240,9 @@ impl<'a> Walk<'a> {
             [] => None,
             columns => Some(Arc::new(declared(self.context, columns)?)),
         };
+        let granted = table.granted.iter().map(Location::expose);
         Ok(RelationSpec {
+            table_grant: Some(self.context.rights.grant.including(granted)?),
             paths: vec![table.location.expose().to_owned()],
             format: table.format.clone(),
             options: table.options(reader),

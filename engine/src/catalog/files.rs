@@ -111,9 +111,8 @@ impl Connector for Files {
         };
         self.peeks.lock().push(peek);
         Ok(Some(DiscoveredTable {
-            location: Location::new(path),
             format: self.layout.format.map(str::to_owned),
-            options: Vec::new(),
+            ..DiscoveredTable::at(Location::new(path))
         }))
     }
 }
