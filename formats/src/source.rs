@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use bytes::Bytes;
+use trawl_options::redact_url;
 use trawl_resources::{Error, Reservation, Result};
 use trawl_scanner::format::RelationIo;
 use trawl_scanner::storage::File;
@@ -59,6 +60,35 @@ impl Source {
     }
 }
 
+/// The file at each path, which must be there.
+pub(crate) async fn find_all(io: &RelationIo, paths: &[String]) -> Result<Vec<File>> {
+    let found = io.reader().find(paths).await?.into_iter().zip(paths);
+    found
+        .map(|(file, path)| file.ok_or_else(|| missing(path)))
+        .collect()
+}
+
+pub(crate) fn missing(path: &str) -> Error {
+    let path = redact_url(path);
+    Error::bad_data(format!("the table's file '{path}' is missing"))
+}
+
+/// `listed_bytes` is the size that the file's manifest gives.
+pub(crate) fn check_size(file: &File, listed_bytes: u64) -> Result<()> {
+    let size = file.size();
+    if size < listed_bytes {
+        let cause = format!("it has {size} bytes, but its manifest says {listed_bytes}");
+        return Err(damaged(file, format_args!("it is cut off: {cause}")));
+    }
+    Ok(())
+}
+
+/// Hadoop's `file:/a` is a plain path, with nothing in it escaped.
+pub(crate) fn without_file_scheme(path: &str) -> &str {
+    let local = path.strip_prefix("file://").or(path.strip_prefix("file:"));
+    local.filter(|rest| rest.starts_with('/')).unwrap_or(path)
+}
+
 pub(crate) async fn read_whole(io: &RelationIo, file: &File) -> Result<Bytes> {
     Source::new(io, file, None).read(0..file.size()).await
 }
@@ -74,6 +104,20 @@ impl<R> AsRef<[u8]> for Held<R> {
 /// The same bytes, which give `reservation` back when the last of them is dropped.
 pub(crate) fn holding(bytes: Bytes, reservation: Reservation) -> Bytes {
     Bytes::from_owner(Held(bytes, reservation))
+}
+
+/// The last part of a file's name, less a URL's query.
+pub(crate) fn leaf(file: &File) -> &str {
+    let name = file.name();
+    let path = name.split('?').next().filter(|_| is_web(name));
+    path.unwrap_or(name).rsplit('/').next().unwrap_or(name)
+}
+
+pub(crate) fn is_web(path: &str) -> bool {
+    let scheme = path.split_once("://").map_or("", |(scheme, _)| scheme);
+    ["http", "https"]
+        .iter()
+        .any(|web| scheme.eq_ignore_ascii_case(web))
 }
 
 pub(crate) fn damaged(file: &File, cause: impl Display) -> Error {

@@ -47,8 +47,9 @@ impl Tail {
         })
     }
 
-    /// Every type must come after its one parent, and not too deep. `end` holds the whole tail.
-    pub fn check_types(&self, end: &Bytes) -> Option<()> {
+    /// Every type must come after its one parent, and not too deep. `end` holds the whole tail. Gives
+    /// each type's Iceberg field id, which the library drops.
+    pub fn check_types(&self, end: &Bytes) -> Option<Vec<Option<i32>>> {
         let after = end.len() - 1 - self.postscript.len();
         let stored = end.slice(after - self.footer_bytes as usize..after);
         let mut footer = Vec::new();
@@ -72,7 +73,7 @@ impl Tail {
                 }
             }
         }
-        Some(())
+        Some(types.iter().map(|(_, it)| iceberg_id(it)).collect())
     }
 
     /// The library gives its codec out only with a footer, so it is shown one of no columns, stored
@@ -84,6 +85,14 @@ impl Tail {
         let file = [&footer[..], &self.postscript, &lengths, &[length]].concat();
         read_metadata(&mut Bytes::from(file)).ok()?.compression()
     }
+}
+
+fn iceberg_id(type_message: &[u8]) -> Option<i32> {
+    let mut attributes = (fields(type_message)?.into_iter()).filter(|(tag, _)| *tag == 7);
+    attributes.find_map(|(_, pair)| match fields(pair)?[..] {
+        [(1, b"iceberg.id"), (2, id)] => str::from_utf8(id).ok()?.parse().ok(),
+        _ => None,
+    })
 }
 
 /// The fields of a Protocol Buffers message, by their numbers. An integer stays encoded.
@@ -244,7 +253,7 @@ mod tests {
         let check = |child: u8| {
             let footer = [0x22, 5, 8, 12, 0x12, 1, child, 0x22, 2, 8, 3];
             let file = Bytes::from([&footer[..], &[8, 11, 0x28, 0, 4]].concat());
-            Tail::parse(&file).unwrap().check_types(&file)
+            Tail::parse(&file).unwrap().check_types(&file).map(drop)
         };
         assert_eq!([check(1), check(0), check(2)], [Some(()), None, None]);
     }

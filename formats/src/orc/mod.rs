@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -16,10 +16,11 @@ use orc_rust::array_decoder::NaiveStripeDecoder;
 use orc_rust::projection::ProjectionMask;
 use orc_rust::reader::ChunkReader;
 use orc_rust::reader::metadata::{FileMetadata, read_metadata};
-use orc_rust::schema::{NamedColumn, RootDataType};
+use orc_rust::schema::{DataType as OrcType, NamedColumn, RootDataType};
 use orc_rust::stripe::Stripe;
 use orc_rust::{ArrowSchemaOptions, TimestampPrecision};
 use trawl_resources::Result;
+use trawl_scanner::format::{list_of, map_of, with_id};
 
 use self::checks::Tail;
 use crate::source::{Source, damaged, decoding};
@@ -34,7 +35,7 @@ pub(crate) async fn read(
     source: Source,
     wanted: Option<&Schema>,
 ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-    let metadata = footer(&source).await?;
+    let (metadata, _) = footer(&source).await?;
     let all = metadata.root_data_type();
     let mask = wanted.map_or(ProjectionMask::all(), |wanted| {
         let names: Vec<_> = wanted.fields().iter().map(|it| it.name()).collect();
@@ -63,6 +64,28 @@ pub(crate) async fn read(
     Ok(batches.try_flatten().boxed())
 }
 
+/// The file's columns, nested as they are read, with Iceberg's field ids. No flat field has a type.
+pub(crate) async fn field_ids(source: &Source) -> Result<Fields> {
+    fn fields(columns: &[NamedColumn], ids: &[Option<i32>]) -> Fields {
+        let field = |column: &NamedColumn| {
+            let id = ids.get(column.data_type().column_index()).copied();
+            let field = Field::new(column.name(), nesting(column.data_type(), ids), true);
+            with_id(field, id.flatten())
+        };
+        columns.iter().map(field).collect()
+    }
+    fn nesting(stored: &OrcType, ids: &[Option<i32>]) -> DataType {
+        match stored {
+            OrcType::Struct { children, .. } => DataType::Struct(fields(children, ids)),
+            OrcType::List { child, .. } => list_of(nesting(child, ids)),
+            OrcType::Map { key, value, .. } => map_of(nesting(key, ids), nesting(value, ids)),
+            _ => DataType::Null,
+        }
+    }
+    let (metadata, ids) = footer(source).await?;
+    Ok(fields(metadata.root_data_type().children(), &ids))
+}
+
 fn has_nanoseconds(data_type: &DataType) -> bool {
     match data_type {
         DataType::Timestamp(unit, _) => *unit == TimeUnit::Nanosecond,
@@ -72,7 +95,8 @@ fn has_nanoseconds(data_type: &DataType) -> bool {
     }
 }
 
-async fn footer(source: &Source) -> Result<FileMetadata> {
+/// With each type's Iceberg field id.
+async fn footer(source: &Source) -> Result<(FileMetadata, Vec<Option<i32>>)> {
     let (file, size) = (&source.file, source.file.size());
     let unsound = || damaged(file, "its ORC footer is cut off or damaged");
     let mut bytes = source.read(size.saturating_sub(TAIL_BYTES)..size).await?;
@@ -81,11 +105,12 @@ async fn footer(source: &Source) -> Result<FileMetadata> {
         let start = size.checked_sub(tail.bytes).ok_or_else(unsound)?;
         bytes = source.read(start..size).await?;
     }
-    decoding(file, || {
+    let ids = decoding(file, || {
         tail.check_types(&bytes).ok_or("its ORC types are damaged")
     })?;
     let parts = vec![(size - bytes.len() as u64, bytes)];
-    decoding(file, || read_metadata(&mut Fetched::new(size, parts)))
+    let metadata = decoding(file, || read_metadata(&mut Fetched::new(size, parts)))?;
+    Ok((metadata, ids))
 }
 
 struct OrcFile {

@@ -2,6 +2,7 @@
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -22,6 +23,10 @@ use crate::error::internal;
 use crate::parquet::{Caches, DecodedKey, FooterLoader, OpenFile, ParquetScan};
 use crate::run::{Program, Request, ScanMetrics};
 use crate::storage::{File, IoStats, Reader};
+
+/// More files than one wave of requests are found sooner by listing.
+const MOST_FIRST_READS: usize = 256;
+const MOST_FIRST_READ_BYTES: u64 = 64 << 20;
 
 /// One relation's way to its files, in one attempt. Clones share it.
 #[derive(Clone)]
@@ -67,6 +72,28 @@ impl RelationIo {
     /// Every file is found and read through it, and so passes the grant and is pinned to a version.
     pub fn reader(&self) -> &Reader {
         &self.0.reader
+    }
+
+    /// As [`Reader::find`], for files of which the given ranges are about to be read. If they are few and
+    /// remote, one request both finds a file and brings its range to the cache. That also fetches what
+    /// is there already. A file that ends before its range may be `None`.
+    pub async fn find_reading(
+        &self,
+        expected: &[(String, Range<u64>)],
+    ) -> Result<Vec<Option<File>>> {
+        let lengths = expected
+            .iter()
+            .map(|(_, it)| it.end.saturating_sub(it.start));
+        let bytes = lengths.fold(0, u64::saturating_add);
+        if expected.len() <= MOST_FIRST_READS
+            && bytes <= MOST_FIRST_READ_BYTES.min(self.memory().limit_bytes() / 8)
+            && (expected.iter()).all(|(path, _)| self.reader().finds_by_reading(path))
+            && let Ok(_reserved) = self.memory().try_reserve(bytes)
+        {
+            return self.reader().find_reading(expected).await;
+        }
+        let paths: Vec<_> = expected.iter().map(|(path, _)| path.clone()).collect();
+        self.reader().find(&paths).await
     }
 
     /// The query's memory. Reserve before reading or building anything large.

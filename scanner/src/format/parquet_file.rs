@@ -1,11 +1,12 @@
 //! A Parquet file as a table format sees it: under other names, and without its deleted rows.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Mask, WireBatch};
+use super::{MappedField, Mask, WireBatch};
 use crate::storage::File;
 
 #[derive(Clone, Debug)]
@@ -17,13 +18,31 @@ pub struct ParquetFile {
     pub live: Option<Mask>,
 }
 
-/// Where a file has the table's columns. A column named in neither part is NULL, and the folders
+impl ParquetFile {
+    /// What the scan reads first of a remote file of `bytes`, for [`super::RelationIo::find_reading`].
+    pub fn first_read(bytes: u64) -> Range<u64> {
+        bytes - crate::parquet::remote_tail_bytes(bytes)..bytes
+    }
+}
+
+/// Where a file has the table's columns. A column named in no part is NULL, and the folders
 /// in the file's path mean nothing.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ColumnMap {
     /// A column's name in the table, and its exact name in the file, which must have it. Fields inside
     /// a column match by name.
     pub stored: BTreeMap<String, String>,
+    /// Columns that are found by id or by stored name at any depth, and that the file may lack. Files
+    /// that share this `Arc` share the work of finding them, whatever their constants.
+    pub mapped: Arc<[MappedField]>,
     /// One row, of the columns that have one value throughout the file. These win.
     pub constants: Option<WireBatch>,
+}
+
+impl ColumnMap {
+    /// Whether both find the same columns in a file, constants aside.
+    pub(crate) fn finds_alike(&self, other: &Self) -> bool {
+        self.stored == other.stored
+            && (Arc::ptr_eq(&self.mapped, &other.mapped) || self.mapped == other.mapped)
+    }
 }

@@ -19,7 +19,8 @@ use super::fetched::Fetched;
 use super::footer::OpenFile;
 use super::layout::StoredColumn;
 use super::zstd_pages::ZstdPages;
-use crate::schema::struct_child;
+use crate::packed::joined;
+use crate::schema::{struct_child, uuid_text};
 
 /// One column of one row group, and its bytes.
 pub(super) struct Chunks {
@@ -93,6 +94,36 @@ impl Chunks {
 pub(super) enum ColumnDecoder {
     Library(LibraryDecoder),
     Dictionary(DictionaryDecoder),
+    Decoded(Arc<DecodedSpans>),
+}
+
+/// Some rows of a column, decoded for one condition and kept for later ones and for the output.
+pub(super) struct DecodedSpans {
+    array: ArrayRef,
+    /// Each span's first row, and its place in `array`.
+    starts: Vec<(usize, usize)>,
+}
+
+impl DecodedSpans {
+    pub fn new(spans: &[Range<usize>], array: ArrayRef) -> Self {
+        let mut end = 0;
+        let start = |span: &Range<usize>| {
+            end += span.len();
+            (span.start, end - span.len())
+        };
+        let starts = spans.iter().map(start).collect();
+        Self { array, starts }
+    }
+
+    /// Each of `pieces` lies within one of the spans.
+    fn rows(&self, pieces: &[Range<usize>]) -> Result<ArrayRef> {
+        let slice = |piece: &Range<usize>| {
+            let after = self.starts.partition_point(|(row, _)| *row <= piece.start);
+            let (row, place) = self.starts[after - 1];
+            self.array.slice(place + piece.start - row, piece.len())
+        };
+        Ok(joined(pieces.iter().map(slice).collect())?)
+    }
 }
 
 impl ColumnDecoder {
@@ -127,6 +158,7 @@ impl ColumnDecoder {
         match self {
             Self::Library(decoder) => decoder.next(pieces.iter().map(Range::len).sum()),
             Self::Dictionary(decoder) => decoder.next(pieces),
+            Self::Decoded(spans) => spans.rows(pieces),
         }
     }
 }
@@ -156,9 +188,7 @@ impl LibraryDecoder {
             array = cast(&array, &DataType::Float32)?;
         }
         if self.is_uuid {
-            let text =
-                |bytes: Option<&[u8]>| Some(uuid::Uuid::from_slice(bytes?).ok()?.to_string());
-            let texts = array.as_fixed_size_binary().iter().map(text);
+            let texts = array.as_fixed_size_binary().iter().map(uuid_text);
             return Ok(Arc::new(StringViewArray::from_iter(texts)));
         }
         Ok(one_nan(&array)?.unwrap_or(array))

@@ -110,7 +110,8 @@ impl OpenFile {
                     && partitions(self.file.name()).any(|(key, _)| same_name(&key, &field.path[0]))
             }
         };
-        let column = super::locate::stored(self, map, field).ok().flatten();
+        let input = super::locate::in_file(self, map, field).ok();
+        let column = input.as_ref().and_then(super::locate::Input::stored);
         let Some(column) = column.filter(|_| !is_partition && self.row_groups() > 0) else {
             return true;
         };
@@ -162,6 +163,13 @@ impl OpenFile {
 
 fn is_fetched_whole(file: &File) -> bool {
     !file.is_local() && file.size() < WHOLE_FILE_BYTES
+}
+
+pub(crate) fn remote_tail_bytes(file_bytes: u64) -> u64 {
+    match file_bytes {
+        ..WHOLE_FILE_BYTES => file_bytes,
+        _ => REMOTE_TAIL_BYTES,
+    }
 }
 
 /// Opens the files of one relation.
@@ -229,9 +237,8 @@ impl FooterLoader {
     /// The bytes that opening `file` fetches first.
     pub fn tail_bytes(&self, file: &File) -> u64 {
         let guess = match file.is_local() {
-            _ if is_fetched_whole(file) => file.size(),
             true => LOCAL_TAIL_BYTES,
-            false => REMOTE_TAIL_BYTES,
+            false => remote_tail_bytes(file.size()),
         };
         let longest = self.longest_bytes.load(Relaxed);
         guess.max(longest + longest / 8).min(file.size())

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::ops::Range;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, IntervalUnit, TimeUnit};
 use parking_lot::Mutex;
@@ -18,7 +18,7 @@ use parquet::schema::types::{
 };
 
 use crate::descriptor::ProjectedField;
-use crate::schema::{find_field, list_of, map_of};
+use crate::schema::{Shape, find_field, list_of, map_of, with_ids};
 
 /// The schema of a file, shared by the files that have the same one.
 #[derive(Debug)]
@@ -29,6 +29,7 @@ pub(crate) struct Layout {
     pub fields: Fields,
     /// The same columns as they are decoded.
     decoded: Fields,
+    identified: OnceLock<Fields>,
 }
 
 /// Remembers recent layouts, since the files of a table mostly have one.
@@ -77,12 +78,14 @@ pub(super) struct StoredColumn {
     pub value_levels: Option<FieldLevels>,
     /// Whether its text is stored as the 16 bytes of a UUID.
     pub is_uuid: bool,
+    /// How it becomes its table's field, if names and types alone do not say.
+    pub shape: Option<Shape>,
 }
 
 impl StoredColumn {
-    /// Its only leaf, if that has one value a row.
+    /// Its only leaf, if that has one value a row, and that value is the field's.
     pub fn flat_leaf(&self) -> Option<usize> {
-        (!self.data_type.is_nested()).then_some(self.leaves.start)
+        (!self.data_type.is_nested() && self.shape.is_none()).then_some(self.leaves.start)
     }
 }
 
@@ -102,32 +105,49 @@ impl Layout {
         let roots = parquet.root_schema().get_fields();
         Ok(Self {
             fields: seen.iter().zip(roots).map(with_uuid_as_text).collect(),
+            identified: OnceLock::new(),
             decoded,
             parquet,
             arrow_schema,
         })
     }
 
-    /// Finds `wanted`, if this file has it.
+    /// [`Self::fields`] with their ids.
+    pub(super) fn identified(&self) -> Result<&Fields> {
+        if let Some(known) = self.identified.get() {
+            return Ok(known);
+        }
+        let stored = parquet_to_arrow_schema(&self.parquet, None)?;
+        Ok((self.identified).get_or_init(|| with_ids(&self.fields, stored.fields())))
+    }
+
+    /// Finds `wanted` by its names, if this file has it.
     pub(super) fn column(&self, wanted: &ProjectedField) -> Result<Option<StoredColumn>> {
-        let mut steps = Vec::new();
-        let (mut fields, mut first_leaf) = (Some(&self.fields), 0);
+        let (mut fields, mut positions) = (Some(&self.fields), Vec::new());
         for name in &wanted.path {
             let found =
                 fields.and_then(|fields| Some((fields, find_field(fields, name, wanted.exact)?)));
             let Some((siblings, position)) = found else {
                 return Ok(None);
             };
+            positions.push(position);
+            fields = fields_of(siblings[position].data_type());
+        }
+        self.column_at(&positions)
+    }
+
+    /// The column at the first of `positions`, or the field that the rest lead to through its structs.
+    pub(super) fn column_at(&self, positions: &[usize]) -> Result<Option<StoredColumn>> {
+        let mut steps = Vec::new();
+        let (mut siblings, mut first_leaf) = (&self.fields, 0);
+        for &position in positions {
             first_leaf += siblings[..position]
                 .iter()
                 .map(|field| leaf_count(field.data_type()))
                 .sum::<usize>();
             let data_type = siblings[position].data_type();
             steps.push((position, first_leaf, data_type));
-            fields = match data_type {
-                DataType::Struct(children) => Some(children),
-                _ => None,
-            };
+            siblings = fields_of(data_type).unwrap_or(siblings);
         }
         let (Some(&(root, root_leaf, _)), Some(&(_, _, data_type))) = (steps.first(), steps.last())
         else {
@@ -156,6 +176,7 @@ impl Layout {
             depth: steps.len() - 1,
             is_uuid: data_type.is_string() && is_uuid(&stored),
             data_type: data_type.clone(),
+            shape: None,
             root_leaf,
             value_levels: value_levels.transpose()?,
             levels: levels(
@@ -165,6 +186,13 @@ impl Layout {
             )?,
             leaves,
         }))
+    }
+}
+
+pub(super) fn fields_of(data_type: &DataType) -> Option<&Fields> {
+    match data_type {
+        DataType::Struct(fields) => Some(fields),
+        _ => None,
     }
 }
 

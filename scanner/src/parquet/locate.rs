@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, StringViewArray, new_null_array};
+use arrow::array::{ArrayRef, AsArray, new_null_array};
+use arrow::datatypes::DataType;
 use trawl_resources::Result;
 
 use super::damaged;
 use super::footer::OpenFile;
-use super::layout::StoredColumn;
+use super::layout::{StoredColumn, fields_of};
 use super::scan::SplitFile;
 use crate::descriptor::{ProjectedField, ScanDescriptor};
 use crate::format::ColumnMap;
-use crate::schema::{conform, find_field, partition_value, struct_child};
+use crate::schema::{MappedField, Shape, conform, find_field, path_value, struct_child};
 
 pub(crate) const FILENAME_COLUMN: &str = "filename";
 
@@ -43,7 +44,7 @@ pub(super) fn locate(
     let alike = previous.filter(|previous| {
         Arc::ptr_eq(&previous.file.footer.layout, &file.footer.layout)
             && match (&previous.columns, map) {
-                (Some(a), Some(b)) => Arc::ptr_eq(a, b) || a.stored == b.stored,
+                (Some(a), Some(b)) => Arc::ptr_eq(a, b) || a.finds_alike(b),
                 (a, b) => a.is_none() && b.is_none(),
             }
     });
@@ -71,10 +72,7 @@ pub(super) fn locate(
         if let Some(stored @ Input::Stored(_)) = alike.map(|previous| &previous.inputs[at]) {
             return Ok(stored.clone());
         }
-        Ok(match stored(file, map.map(Arc::as_ref), field)? {
-            Some(column) => Input::Stored(Arc::new(column)),
-            None => Input::Constant(new_null_array(&field.data_type, 1)),
-        })
+        in_file(file, map.map(Arc::as_ref), field)
     };
     descriptor
         .projection
@@ -87,52 +85,110 @@ pub(super) fn locate(
 
 fn of_path(name: &str, field: &ProjectedField, filename: bool) -> Result<Option<ArrayRef>> {
     match field.path.as_slice() {
-        [column] if filename && column == FILENAME_COLUMN => {
-            Ok(Some(Arc::new(StringViewArray::from(vec![name]))))
-        }
-        [column] => partition_value(name, column, &field.data_type),
+        [column] => path_value(name, (column, &field.data_type), filename),
         _ => Ok(None),
     }
 }
 
 fn of_table(map: &ColumnMap, field: &ProjectedField) -> arrow::error::Result<Option<ArrayRef>> {
     let constants = map.constants.as_ref().filter(|row| row.0.num_rows() == 1);
-    let Some(mut value) = constants.and_then(|row| row.0.column_by_name(&field.path[0]).cloned())
-    else {
-        return Ok(None);
-    };
-    for name in &field.path[1..] {
+    let value = constants.and_then(|row| row.0.column_by_name(&field.path[0]));
+    (value.map(|value| inside(value.clone(), &field.path[1..], &field.data_type))).transpose()
+}
+
+/// The field that `path` leads to through the structs of `value`.
+fn inside(mut value: ArrayRef, path: &[String], to: &DataType) -> arrow::error::Result<ArrayRef> {
+    for name in path {
         let parent = value.as_struct_opt();
         let child = parent.and_then(|it| Some((it, find_field(it.fields(), name, true)?)));
         value = match child {
             Some((parent, position)) => struct_child(parent, position)?,
-            None => new_null_array(&field.data_type, 1),
+            None => new_null_array(to, 1),
         };
     }
-    conform(&value, &field.data_type).map(Some)
+    conform(&value, to)
 }
 
-/// The column of `file` that holds `field`, if it has one.
-pub(super) fn stored(
+/// The column of `file` that holds `field`, or the field's value if there is none.
+pub(super) fn in_file(
     file: &OpenFile,
     map: Option<&ColumnMap>,
     field: &ProjectedField,
-) -> Result<Option<StoredColumn>> {
-    let find =
-        |field| (file.footer.layout.column(field)).map_err(|cause| damaged(&file.file, cause));
-    let Some(map) = map else {
-        return find(field);
+) -> Result<Input> {
+    let find = |field: &ProjectedField| {
+        let column = file.footer.layout.column(field);
+        column.map(|column| stored_or_null(column, &field.data_type))
     };
-    let Some(name) = map.stored.get(&field.path[0]) else {
-        return Ok(None);
+    let found = match map.map(|map| (map, map.stored.get(&field.path[0]))) {
+        None => find(field),
+        Some((map, None)) => mapped(file, &map.mapped, field),
+        Some((_, Some(name))) if file.fields().find(name).is_none() => {
+            let cause = format!("it lacks the column \"{name}\", which its table says it has");
+            return Err(damaged(&file.file, cause));
+        }
+        Some((_, Some(name))) => find(&ProjectedField {
+            path: [std::slice::from_ref(name), &field.path[1..]].concat(),
+            exact: true,
+            data_type: field.data_type.clone(),
+        }),
     };
-    if file.fields().find(name).is_none() {
-        let cause = format!("it lacks the column \"{name}\", which its table says it has");
-        return Err(damaged(&file.file, cause));
+    found.map_err(|cause| damaged(&file.file, cause))
+}
+
+fn stored_or_null(column: Option<StoredColumn>, data_type: &DataType) -> Input {
+    match column {
+        Some(column) => Input::Stored(Arc::new(column)),
+        None => Input::Constant(new_null_array(data_type, 1)),
     }
-    find(&ProjectedField {
-        path: [std::slice::from_ref(name), &field.path[1..]].concat(),
-        exact: true,
-        data_type: field.data_type.clone(),
-    })
+}
+
+fn mapped(
+    file: &OpenFile,
+    columns: &[MappedField],
+    field: &ProjectedField,
+) -> parquet::errors::Result<Input> {
+    let (layout, to) = (&file.footer.layout, &field.data_type);
+    let shaped = |positions: &[usize], shape: Shape| {
+        let shape = (!shape.is_plain()).then_some(shape);
+        let column = layout.column_at(positions)?;
+        Ok(stored_or_null(
+            column.map(|it| StoredColumn { shape, ..it }),
+            to,
+        ))
+    };
+    let by_name = MappedField::default();
+    let (mut siblings, mut stored) = (columns, layout.identified()?);
+    let mut positions = Vec::new();
+    for (depth, name) in field.path.iter().enumerate() {
+        let (found, position) = match MappedField::find(siblings, name, stored)? {
+            Some(found) => found,
+            None if siblings.is_empty() && depth > 0 => (&by_name, find_field(stored, name, false)),
+            None => break,
+        };
+        let Some(position) = position else {
+            let Some(default) = found.default.as_ref().and_then(|it| it.0.columns().first()) else {
+                break;
+            };
+            let value = inside(
+                found.absent(default.data_type())?,
+                &field.path[depth + 1..],
+                to,
+            )?;
+            // Inside a struct that is NULL, it is NULL too.
+            return match depth {
+                0 => Ok(Input::Constant(value)),
+                _ => shaped(&positions, Shape::filled(value)),
+            };
+        };
+        positions.push(position);
+        let data_type = stored[position].data_type();
+        if depth + 1 == field.path.len() {
+            return shaped(&positions, Shape::new(found, data_type, to)?);
+        }
+        let Some(fields) = fields_of(data_type) else {
+            break;
+        };
+        (siblings, stored) = (&found.children, fields);
+    }
+    Ok(stored_or_null(None, to))
 }

@@ -24,7 +24,7 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use trawl_resources::{Budget, Error};
 
-pub(crate) use footer::{FooterLoader, OpenFile};
+pub(crate) use footer::{FooterLoader, OpenFile, remote_tail_bytes};
 pub(crate) use locate::FILENAME_COLUMN;
 pub(crate) use scan::ParquetScan;
 

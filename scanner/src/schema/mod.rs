@@ -1,6 +1,7 @@
 //! One schema over many files: names, types, and fitting each file's arrays to them.
 
 mod conform;
+mod mapping;
 mod names;
 mod partition;
 mod union;
@@ -8,10 +9,13 @@ mod widen;
 
 pub use conform::conform;
 pub(crate) use conform::struct_child;
+pub(crate) use mapping::uuid_text;
+pub use mapping::{MappedField, Shape, with_id, with_ids};
 pub use names::same_name;
 pub(crate) use names::{find_field, has_twin};
-pub use partition::partition_folder;
+pub use partition::{partition_folder, path_value};
 pub(crate) use partition::{partition_fields, partition_value, partitions};
-pub(crate) use union::{UnionColumn, union_by_name};
-pub(crate) use widen::{in_zone, widens_to};
-pub use widen::{list_of, map_of};
+pub(crate) use union::union_by_name;
+pub use union::{UnionColumn, group_by_name};
+pub(crate) use widen::in_zone;
+pub use widen::{list_of, map_of, widens_to};

@@ -10,7 +10,7 @@ use super::GroupScan;
 use crate::error::external;
 use crate::filter::{Selection, Values};
 use crate::packed::for_cache;
-use crate::parquet::column::{Chunks, ColumnDecoder};
+use crate::parquet::column::{Chunks, ColumnDecoder, DecodedSpans};
 use crate::parquet::footer::chunk_range;
 use crate::parquet::layout::StoredColumn;
 use crate::parquet::locate::Input;
@@ -21,8 +21,8 @@ const MAX_WINDOW_ROWS: usize = 128 << 10;
 const MAX_WINDOW_BYTES: u64 = 16 << 20;
 
 impl GroupScan {
-    /// Decodes in full those of `inputs` that go to the cache or are `used_again`, if memory allows.
-    pub(super) fn decode_whole(
+    /// Decodes and keeps those of `inputs` that go to the cache or are `used_again`, if memory allows.
+    pub(super) fn decode_to_keep(
         &mut self,
         inputs: &[usize],
         used_again: &dyn Fn(usize) -> bool,
@@ -41,9 +41,7 @@ impl GroupScan {
             let bytes = split.decoded_bytes(self.group, column);
             let wanted = (is_hot || used_again(input) && self.selection.is_dense())
                 && self.has_every_page(column);
-            let fits =
-                self.memory.bytes().saturating_add(bytes) <= scan.program.memory.limit_bytes() / 16;
-            if wanted && fits && self.memory.try_grow(bytes).is_ok() {
+            if wanted && self.reserve_to_keep(bytes) {
                 let all = Selection::all(self.rows);
                 let mut array = self
                     .decoder(column, all.spans(), self.rows)?
@@ -53,9 +51,32 @@ impl GroupScan {
                     self.cache(column, &array);
                 }
                 self.whole[input] = Some(array);
+            } else if used_again(input) && !self.partial.contains_key(&input) {
+                self.keep_spans(input, column, bytes)?;
             }
         }
         Ok(())
+    }
+
+    /// A selection only narrows, so the spans of any later one lie within these.
+    fn keep_spans(&mut self, input: usize, column: &Arc<StoredColumn>, bytes: u64) -> Result<()> {
+        let selection = self.selection.clone();
+        let spans = selection.spans();
+        let rows: usize = spans.iter().map(Range::len).sum();
+        if self.scan.program.shortcuts
+            && !selection.is_dense()
+            && self.reserve_to_keep(bytes.div_ceil(self.rows as u64).saturating_mul(rows as u64))
+        {
+            let array = self.decoder(column, spans, rows)?.next(spans)?;
+            let decoded = Arc::new(DecodedSpans::new(spans, array));
+            self.partial.insert(input, decoded);
+        }
+        Ok(())
+    }
+
+    fn reserve_to_keep(&mut self, bytes: u64) -> bool {
+        self.memory.bytes().saturating_add(bytes) <= self.scan.program.memory.limit_bytes() / 16
+            && self.memory.try_grow(bytes).is_ok()
     }
 
     fn decoder(
@@ -112,6 +133,9 @@ impl GroupScan {
         let source = |input: &usize| match (&self.split().inputs[*input], &self.whole[*input]) {
             (Input::Constant(value), _) => Ok(Source::Constant(value.clone())),
             (_, Some(array)) => Ok(Source::Whole(array.clone())),
+            _ if let Some(spans) = self.partial.get(input) => Ok(Source::Decoder(Box::new(
+                ColumnDecoder::Decoded(spans.clone()),
+            ))),
             (Input::Stored(column), None) => Ok(Source::Decoder(Box::new(self.decoder(
                 column,
                 &spans,
@@ -127,7 +151,7 @@ impl GroupScan {
         let wanted = self.scan.program.inputs.field(input).data_type();
         self.split().inputs[input]
             .stored()
-            .is_none_or(|column| column.data_type == *wanted)
+            .is_none_or(|column| column.data_type == *wanted && column.shape.is_none())
     }
 
     /// Converts the columns that this file has as another type, so that a loss names the file.
@@ -148,8 +172,10 @@ impl GroupScan {
                 continue;
             };
             let as_stored = crate::schema::conform(array, &column.data_type);
-            let converted = as_stored.and_then(|array| {
-                crate::schema::conform(&array, program.inputs.field(input).data_type())
+            let wanted = program.inputs.field(input).data_type();
+            let converted = as_stored.and_then(|array| match &column.shape {
+                Some(shape) => shape.apply(&array, wanted),
+                None => crate::schema::conform(&array, wanted),
             });
             *values = Values::Array(converted.map_err(|cause| {
                 let (column, file) = (program.input_name(input), self.split().file.file.name());

@@ -1,0 +1,122 @@
+//! Where a table's files are. Its metadata holds whole paths, as they were when it was written.
+
+use std::ops::Range;
+
+use trawl_options::redact_url;
+use trawl_resources::{Error, Result};
+use trawl_scanner::format::{ParquetFile, RelationIo};
+use trawl_scanner::storage::File;
+
+use super::discovery::Found;
+use super::manifest::Entry;
+use super::selectors::ALLOW_MOVED_PATHS;
+use crate::source::{check_size, missing, without_file_scheme};
+
+/// Fetched of a metadata file of unknown size. More would take longer than a second request.
+pub(super) const GUESSED_BYTES: u64 = 2 << 20;
+
+/// A file as the metadata names it.
+pub(super) struct Sought<'a> {
+    path: &'a str,
+    bytes: Option<u64>,
+    /// What is likely to be read of it first.
+    first_read: Range<u64>,
+}
+
+impl<'a> Sought<'a> {
+    pub fn whole(path: &'a str, bytes: Option<u64>) -> Self {
+        Self {
+            first_read: 0..bytes.unwrap_or(GUESSED_BYTES),
+            path,
+            bytes,
+        }
+    }
+
+    pub fn of(entry: &'a Entry) -> Self {
+        Self {
+            path: &entry.path,
+            bytes: Some(entry.bytes),
+            first_read: ParquetFile::first_read(entry.bytes),
+        }
+    }
+}
+
+pub(super) struct Paths {
+    /// Where the table says that it is, and where it was found; neither with a last `/`.
+    location: String,
+    root: String,
+    allows_moved: bool,
+    /// Whether its files are likely to be in the caches.
+    is_known: bool,
+}
+
+/// Hadoop has three names for S3.
+fn usual(path: &str) -> String {
+    match path.split_once("://") {
+        Some(("s3a" | "s3n", rest)) => format!("s3://{rest}"),
+        _ => without_file_scheme(path).to_owned(),
+    }
+}
+
+impl Paths {
+    pub fn new(found: &Found, allows_moved: bool) -> Self {
+        Self {
+            location: usual(found.metadata.location.trim_end_matches('/')),
+            root: found.root.clone(),
+            is_known: found.is_known,
+            allows_moved,
+        }
+    }
+
+    fn moved(&self, path: &str) -> Option<String> {
+        let within = path.strip_prefix(&self.location)?.strip_prefix('/')?;
+        // On a disk, a `file://` root is unescaped with all that follows it.
+        Some(match self.root.starts_with("file://") {
+            true => format!("{}/{}", self.root, within.replace('%', "%25")),
+            false => format!("{}/{within}", self.root),
+        })
+    }
+
+    fn resolve(&self, stored: &str) -> String {
+        let path = usual(stored);
+        let moved = self.allows_moved.then(|| self.moved(&path)).flatten();
+        moved.unwrap_or(path)
+    }
+
+    /// The files, which must all be there, and whole.
+    pub async fn find(&self, io: &RelationIo, sought: &[Sought<'_>]) -> Result<Vec<File>> {
+        let paths: Vec<_> = sought.iter().map(|it| self.resolve(it.path)).collect();
+        let find = async {
+            if !self.is_known {
+                let first_reads = sought.iter().map(|it| it.first_read.clone());
+                let expected: Vec<_> = paths.iter().cloned().zip(first_reads).collect();
+                let found = io.find_reading(&expected).await?;
+                if found.iter().all(Option::is_some) {
+                    return Ok(found);
+                }
+            }
+            io.reader().find(&paths).await
+        };
+        let found = find
+            .await
+            .map_err(|error| self.advising(&paths[0], error))?;
+        let checked = |((file, path), sought): ((Option<File>, &String), &Sought)| {
+            let file = file.ok_or_else(|| self.advising(path, missing(path)))?;
+            check_size(&file, sought.bytes.unwrap_or(0))?;
+            Ok(file)
+        };
+        let found = found.into_iter().zip(&paths).zip(sought);
+        found.map(checked).collect()
+    }
+
+    fn advising(&self, path: &str, error: Error) -> Error {
+        let is_elsewhere = usual(&self.root) != self.location && self.moved(path).is_some();
+        match is_elsewhere && !self.allows_moved {
+            true => error.context(format_args!(
+                "it was written at '{}' (if it has been copied or moved, give '{ALLOW_MOVED_PATHS}' => true)",
+                redact_url(&self.location)
+            )),
+            false => error,
+        }
+    }
+}
