@@ -21,6 +21,7 @@ const EXAMPLES: &str = r#"Examples:
   trawl "describe 's3://bucket/events/'"
   trawl --param min=100 "select * from 'trips.parquet' where fare > \$min"
   trawl -f report.sql --output report.parquet
+  cat trips.csv | trawl "select count(*) from '-'"
   echo "from 'trips.parquet' limit 3" | trawl --format jsonl
   TRAWL_TOKEN=… trawl --connect grpc://127.0.0.1:32010 "show catalogs""#;
 

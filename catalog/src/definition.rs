@@ -36,7 +36,7 @@ pub struct ExternalTable {
     pub format: Option<String>,
     /// Empty if none were declared.
     pub columns: Vec<Column>,
-    /// Reader options and `s3.*`.
+    /// Reader and store options.
     pub options: Properties,
 }
 

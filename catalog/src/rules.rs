@@ -84,7 +84,7 @@ pub(crate) fn check_table(options: &Properties) -> Result<()> {
 
 pub(crate) fn check_table_key(key: &str) -> Result<()> {
     // A misspelt key is refused by the group it was meant for, which names the nearest.
-    let is_store_key = key.starts_with("s3.")
+    let is_store_key = StoreOptions::claims(key)
         || nearest(key, StoreOptions::keys().chain(ReaderOverrides::keys()))
             .is_some_and(StoreOptions::knows);
     Ok(match is_store_key {
@@ -108,6 +108,10 @@ fn check_credentials(properties: &Properties) -> Result<()> {
         ("s3.access-key", "s3.secret-key"),
         ("s3.secret-key", "s3.access-key"),
         ("s3.session-token", "s3.access-key"),
+        ("gcs.access-key", "gcs.secret-key"),
+        ("gcs.secret-key", "gcs.access-key"),
+        ("azure.client-secret", "azure.client-id"),
+        ("azure.client-secret", "azure.tenant-id"),
     ] {
         if properties.has(key) && !properties.has(needed) {
             return Err(Error::invalid(format!("'{key}' needs '{needed}' as well")));

@@ -18,7 +18,7 @@ impl Rights {
         if options.chooses_store() && !self.may_choose_store {
             return Err(Error::new(
                 ErrorKind::Denied,
-                "s3.* options are not allowed on a server, which reads with its own credentials or a catalog's",
+                "store options are not allowed on a server, which reads with its own credentials or a catalog's",
             ));
         }
         Ok(())

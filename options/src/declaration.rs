@@ -36,6 +36,7 @@ pub(crate) enum Domain {
     HttpUrl,
     Text,
     Secret,
+    SecretJson,
 }
 
 impl Declaration {
@@ -57,6 +58,7 @@ impl Declaration {
             Domain::Choice(choices) => choices.join(", "),
             Domain::HttpUrl => "an http:// or https:// URL".into(),
             Domain::Text | Domain::Secret => "non-empty text".into(),
+            Domain::SecretJson => "a JSON object".into(),
         }
     }
 
@@ -71,7 +73,7 @@ impl Declaration {
     }
 
     pub(crate) fn is_secret(&self) -> bool {
-        matches!(self.domain, Domain::Secret)
+        matches!(self.domain, Domain::Secret | Domain::SecretJson)
     }
 
     /// Finds `key` in `group`, or says what the user may have meant.
@@ -202,6 +204,7 @@ impl Declaration {
                 (printable && text.contains("://") && text.parse().is_ok_and(is_http))
                     .then_some(text)
             }
+            Domain::SecretJson => (text.starts_with('{') && text.ends_with('}')).then_some(text),
             _ => printable.then_some(text),
         }
         .ok_or_else(|| self.refused())

@@ -3,6 +3,9 @@
 //! This works on the text, not on a parsed URL: the ones that reach error messages are often
 //! those that do not parse, and parsing would respell the path.
 
+/// The schemes of paths in Azure's Blob service.
+pub const AZURE_SCHEMES: [&str; 6] = ["az", "azure", "abfs", "abfss", "wasb", "wasbs"];
+
 const AUTHORITY_END: [char; 3] = ['/', '?', '#'];
 
 /// Replaces the user info and the query of a URL with `***`. Other text is unchanged, so this can
@@ -21,7 +24,7 @@ pub fn redact_url(url: &str) -> String {
         if scheme == "file" {
             continue;
         }
-        if let Some(end) = user_info_end(rest) {
+        if let Some(end) = user_info_end(rest).filter(|&end| !is_container(&scheme, &rest[..end])) {
             shown.push_str("***");
             rest = &rest[end..];
         }
@@ -32,6 +35,12 @@ pub fn redact_url(url: &str) -> String {
         }
     }
     shown + rest
+}
+
+/// What stands before the `@` of an Azure path is its container. No key or signature fits that name.
+fn is_container(scheme: &str, user_info: &str) -> bool {
+    let in_name = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '$');
+    AZURE_SCHEMES.contains(&scheme) && user_info.len() <= 63 && user_info.chars().all(in_name)
 }
 
 /// The position of the `@` that ends the user info, in the text after `://`.

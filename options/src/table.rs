@@ -12,9 +12,10 @@ pub fn declarations() -> impl Iterator<Item = &'static Declaration> {
 
 /// Declares a group's table together with an enum that indexes it, so the two cannot drift apart.
 macro_rules! group {
-    ($table:ident, $keys:ident { $($name:ident => $declaration:expr,)+ }) => {
-        #[derive(Clone, Copy)]
-        pub(crate) enum $keys { $($name),+ }
+    ($table:ident, $visible:vis $keys:ident { $($name:ident => $declaration:expr,)+ }) => {
+        /// The keys of one group.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        $visible enum $keys { $($name),+ }
 
         pub(crate) static $table: [Declaration; $keys::ALL.len()] = [$($declaration),+];
 
@@ -32,7 +33,7 @@ macro_rules! group {
     };
 }
 
-group!(READER, ReaderKey {
+group!(READER, pub(crate) ReaderKey {
     BatchSize => Declaration {
         key: "read.batch-size",
         domain: Domain::Count { min: 1, max: 65536 },
@@ -57,60 +58,92 @@ group!(READER, ReaderKey {
     },
 });
 
-group!(STORE, StoreKey {
-    Endpoint => Declaration {
-        key: "s3.endpoint",
-        domain: Domain::HttpUrl,
+const fn store(key: &'static str, domain: Domain, help: &'static str) -> Declaration {
+    Declaration {
+        key,
+        domain,
         default: "none",
         levels: ANY_LEVEL,
-        help: "The address of an S3-compatible store.",
-    },
-    Region => Declaration {
-        key: "s3.region",
-        domain: Domain::Text,
-        default: "none",
-        levels: ANY_LEVEL,
-        help: "The bucket's region.",
-    },
-    AccessKey => Declaration {
-        key: "s3.access-key",
-        domain: Domain::Secret,
-        default: "none",
-        levels: ANY_LEVEL,
-        help: "The access key id.",
-    },
-    SecretKey => Declaration {
-        key: "s3.secret-key",
-        domain: Domain::Secret,
-        default: "none",
-        levels: ANY_LEVEL,
-        help: "The secret that goes with the access key.",
-    },
-    SessionToken => Declaration {
-        key: "s3.session-token",
-        domain: Domain::Secret,
-        default: "none",
-        levels: ANY_LEVEL,
-        help: "The token that goes with temporary keys.",
-    },
-    Profile => Declaration {
-        key: "s3.profile",
-        domain: Domain::Text,
-        default: "none",
-        levels: ANY_LEVEL,
-        help: "The AWS profile to take credentials from.",
-    },
-    Credentials => Declaration {
-        key: "s3.credentials",
-        domain: Domain::Choice(CredentialSource::NAMES),
+        help,
+    }
+}
+
+const fn credentials(key: &'static str) -> Declaration {
+    let help = "Where credentials come from: where cloud tools look, instance metadata, \
+                or nowhere (unsigned requests).";
+    Declaration {
         default: "auto",
-        levels: ANY_LEVEL,
-        help: "Where credentials come from: where cloud tools look, instance metadata, \
-               or nowhere (unsigned requests).",
-    },
+        ..store(key, Domain::Choice(CredentialSource::NAMES), help)
+    }
+}
+
+group!(STORE, pub StoreKey {
+    S3Endpoint => store("s3.endpoint", Domain::HttpUrl, "The address of an S3-compatible store."),
+    S3Region => store("s3.region", Domain::Text, "The bucket's region."),
+    S3AccessKey => store("s3.access-key", Domain::Secret, "The access key id."),
+    S3SecretKey => store(
+        "s3.secret-key",
+        Domain::Secret,
+        "The secret that goes with the access key.",
+    ),
+    S3SessionToken => store(
+        "s3.session-token",
+        Domain::Secret,
+        "The token that goes with temporary keys.",
+    ),
+    S3Profile => store("s3.profile", Domain::Text, "The AWS profile to take credentials from."),
+    S3Credentials => credentials("s3.credentials"),
+    GcsEndpoint => store(
+        "gcs.endpoint",
+        Domain::HttpUrl,
+        "The address of an emulator or a private endpoint.",
+    ),
+    GcsServiceAccountKey => store(
+        "gcs.service-account-key",
+        Domain::SecretJson,
+        "What a key file holds. `${file:PATH}` reads one.",
+    ),
+    GcsToken => store("gcs.token", Domain::Secret, "An OAuth access token."),
+    GcsAccessKey => store("gcs.access-key", Domain::Secret, "The id of an HMAC key."),
+    GcsSecretKey => store(
+        "gcs.secret-key",
+        Domain::Secret,
+        "The secret that goes with the HMAC key.",
+    ),
+    GcsCredentials => credentials("gcs.credentials"),
+    AzureEndpoint => store(
+        "azure.endpoint",
+        Domain::HttpUrl,
+        "The address of the account's Blob service.",
+    ),
+    AzureAccountName => store(
+        "azure.account-name",
+        Domain::Text,
+        "The storage account of paths that name none.",
+    ),
+    AzureAccountKey => store("azure.account-key", Domain::Secret, "One of the account's keys."),
+    AzureSasToken => store("azure.sas-token", Domain::Secret, "A shared access signature."),
+    AzureConnectionString => store(
+        "azure.connection-string",
+        Domain::Secret,
+        "An account or endpoint, with its key or signature.",
+    ),
+    AzureToken => store("azure.token", Domain::Secret, "An OAuth access token."),
+    AzureTenantId => store("azure.tenant-id", Domain::Text, "A service principal's tenant."),
+    AzureClientId => store(
+        "azure.client-id",
+        Domain::Text,
+        "A service principal, or which managed identity to use.",
+    ),
+    AzureClientSecret => store(
+        "azure.client-secret",
+        Domain::Secret,
+        "The service principal's secret.",
+    ),
+    AzureCredentials => credentials("azure.credentials"),
 });
 
-group!(SETTINGS, SettingKey {
+group!(SETTINGS, pub(crate) SettingKey {
     Shortcuts => Declaration {
         key: "scan.shortcuts",
         domain: Domain::Choice(&["true", "false"]),

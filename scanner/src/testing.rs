@@ -1,7 +1,9 @@
 //! An S3 server on loopback, for tests that assert requests as well as rows.
 //!
 //! It checks signatures, honours `If-Match`, records every request, and can fail or hold one.
+//! [`CloudServer`] stands in for GCS and Azure.
 
+mod cloud;
 mod folder;
 mod loopback;
 
@@ -21,8 +23,18 @@ use s3s::{Body, HttpRequest, HttpResponse};
 use tokio_util::sync::CancellationToken;
 use trawl_options::StoreOptions;
 
+pub use self::cloud::{CloudServer, Dialect};
 use self::folder::{Folder, Objects};
 pub use self::loopback::Loopback;
+
+/// Store options from their keys and values, which must be valid.
+pub fn options(pairs: &[(&str, &str)]) -> StoreOptions {
+    let mut options = StoreOptions::default();
+    for (key, value) in pairs {
+        options.set(key, value).expect("the option is valid");
+    }
+    options
+}
 
 /// Serves a temporary folder as the bucket `bucket`, until it is dropped.
 pub struct S3Server {
@@ -112,13 +124,12 @@ impl S3Server {
 
     /// Options that reach this server, whatever the environment holds.
     pub fn options(&self) -> StoreOptions {
-        StoreOptions {
-            endpoint: Some(self.endpoint()),
-            region: Some("us-east-1".to_owned()),
-            access_key: Some(Self::ACCESS_KEY.into()),
-            secret_key: Some(Self::SECRET_KEY.into()),
-            ..Default::default()
-        }
+        options(&[
+            ("s3.endpoint", &self.endpoint()),
+            ("s3.region", "us-east-1"),
+            ("s3.access-key", Self::ACCESS_KEY),
+            ("s3.secret-key", Self::SECRET_KEY),
+        ])
     }
 
     /// The variables that lead a child process to this server.

@@ -4,6 +4,7 @@ mod catalogs;
 mod cluster;
 mod connect;
 mod formats;
+mod input;
 mod output;
 mod parameters;
 mod progress;

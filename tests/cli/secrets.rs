@@ -187,6 +187,9 @@ fn no_mistyped_statement_shows_a_secret() {
             "'s3.secret-key' = '{c}",
             "'s3.secret-key = '{c}', 's3.region = 'r'",
             "'s3.secret-key' = 'x') {c} {c} (",
+            "'azure.account-key' '{c}'",
+            "'azure.connection-string' = AccountKey={c}",
+            "'gcs.service-account-key' = '{c}'",
         ] {
             trial.run(1, &place.replace("@)", &format!("{mistake})")));
         }

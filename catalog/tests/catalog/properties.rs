@@ -1,5 +1,5 @@
 use trawl_catalog::*;
-use trawl_options::{Level, ReaderOverrides};
+use trawl_options::{Level, ReaderOverrides, StoreKey};
 
 use crate::lake::*;
 
@@ -192,7 +192,7 @@ async fn an_external_table_uses_its_own_credentials_or_else_the_catalogs() {
             .await
             .unwrap()
             .store
-            .secret_key
+            .get(StoreKey::S3SecretKey)
             .is_none()
     );
 }

@@ -36,7 +36,7 @@ pub(crate) struct CopyTo {
     pub encoding: Encoding,
     /// `None` for one file.
     pub folder: Option<FolderOptions>,
-    /// Only its `s3.*` options are set.
+    /// Only its store options are set.
     pub store: RelationOptions,
 }
 
@@ -341,7 +341,7 @@ fn unknown(key: &str) -> Error {
     let of_stores: Vec<&str> = StoreOptions::keys().collect();
     let hint = match nearest(key, ours.iter().map(String::as_str).chain(of_stores)) {
         Some(meant) => format!("did you mean {meant}?"),
-        None => format!("its options are {}, and 's3.*'", OPTIONS.join(", ")),
+        None => format!("its options are {}, and store options", OPTIONS.join(", ")),
     };
     Error::invalid(format!("COPY has no option '{}'; {hint}", shown_key(key)))
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
-use trawl_options::{HIDDEN, Settings, redact_url, shown_key, shown_value};
+use trawl_options::{HIDDEN, Settings, StoreOptions, redact_url, shown_key, shown_value};
 
 use super::dialect::TrawlDialect;
 use super::parse::parse;
@@ -142,7 +142,7 @@ fn key_before(tokens: &[TokenWithSpan]) -> Option<String> {
 
 /// In a statement that does not parse, anything after the first sign of a secret may be one.
 fn suspects(tokens: &[TokenWithSpan], in_doubt: &mut bool) -> Vec<Option<String>> {
-    let is_key = |text: &str| text.starts_with("s3.") && shown_key(text) == text;
+    let is_key = |text: &str| StoreOptions::claims(text) && shown_key(text) == text;
     let replace = |(at, found): (usize, &TokenWithSpan)| {
         let was_in_doubt = *in_doubt;
         let is_user = matches!(&found.token, Token::Word(word) if word.keyword == Keyword::USER);

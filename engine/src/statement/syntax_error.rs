@@ -28,16 +28,32 @@ pub(super) fn mask(mut token: TokenWithSpan) -> TokenWithSpan {
 /// Whether `text` has a word that goes with credentials, here or in DuckDB.
 pub(super) fn suggests_secret(text: &str) -> bool {
     let text = text.to_lowercase();
-    ["s3.", "s3_", "password", "secret", "token", "key_id"]
-        .iter()
-        .any(|sign| text.contains(sign))
+    [
+        "s3.",
+        "s3_",
+        "gcs.",
+        "azure.",
+        "accountkey",
+        "sig=",
+        "private_key",
+        "password",
+        "secret",
+        "token",
+        "key_id",
+        "credential",
+    ]
+    .iter()
+    .any(|sign| text.contains(sign))
 }
 
 pub(super) fn is_sign_of_secret(token: &Token) -> bool {
     match token {
         Token::Word(word) => {
             let is_it = |sign: &&str| word.value.eq_ignore_ascii_case(sign);
-            ["properties", "options", "s3"].iter().any(is_it) || suggests_secret(&word.value)
+            ["properties", "options", "s3", "gcs", "azure"]
+                .iter()
+                .any(is_it)
+                || suggests_secret(&word.value)
         }
         other => text::string(other).is_some_and(suggests_secret),
     }

@@ -166,7 +166,7 @@ pub(super) fn without_credentials(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWi
     tokens
 }
 
-/// The `s3.*` key whose value comes after `tokens`.
+/// The store option whose value comes after `tokens`.
 fn store_key(tokens: &[TokenWithSpan]) -> Option<&str> {
     let before = tokens.iter().rev().map(|found| &found.token);
     let mut before = before.skip_while(|token| **token == Token::Minus);

@@ -199,7 +199,10 @@ async fn a_server_session_may_not_choose_a_store() {
     lake.session = lake.engine.server_session(Grant::everything());
     lake.expect("select count(*) from '{dir}/t'", &["2"]).await;
     let sql = "select (select 1 from read_files('{dir}/t', 's3.region' => 'eu-west-1'))";
-    assert_eq!(lake.refused(sql, &["s3.*"]).await.kind(), ErrorKind::Denied);
+    assert_eq!(
+        lake.refused(sql, &["store options"]).await.kind(),
+        ErrorKind::Denied
+    );
 }
 
 #[tokio::test]

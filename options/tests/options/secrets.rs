@@ -1,7 +1,6 @@
-use secrecy::ExposeSecret;
 use trawl_options::{
-    CredentialSource, Level, ReaderOverrides, Settings, StoreOptions, declarations, redact_url,
-    shown_key, shown_value,
+    CredentialSource, Level, ReaderOverrides, Settings, StoreKey, StoreOptions, declarations,
+    redact_url, shown_key, shown_value,
 };
 
 #[test]
@@ -10,7 +9,8 @@ fn each_store_key_sets_its_own_field_and_debug_shows_no_value() {
     assert!(store.is_empty());
     for key in StoreOptions::keys() {
         let value = match key {
-            "s3.credentials" => "Instance".into(),
+            _ if key.ends_with(".credentials") => "Instance".into(),
+            "gcs.service-account-key" => "{\n\"private_key\": \"hunter2\"\n}".into(),
             _ => format!("https://user:hunter2@{key}"),
         };
         let mut alone = StoreOptions::default();
@@ -22,19 +22,19 @@ fn each_store_key_sets_its_own_field_and_debug_shows_no_value() {
         );
         store.set(&key.to_uppercase(), &value).unwrap();
     }
-    assert_eq!(store.endpoint.unwrap(), "https://user:hunter2@s3.endpoint");
-    assert_eq!(
-        store.secret_key.unwrap().expose_secret(),
-        "https://user:hunter2@s3.secret-key"
-    );
-    assert_eq!(store.credentials, Some(CredentialSource::Instance));
+    for key in [StoreKey::S3Endpoint, StoreKey::AzureSasToken] {
+        let value = format!("https://user:hunter2@{}", key.name());
+        assert_eq!(store.get(key), Some(&*value));
+    }
+    assert_eq!(store.get(StoreKey::GcsCredentials), Some("instance"));
 }
 
 #[test]
 fn credential_sources_are_parsed_by_name() {
-    assert_eq!("auto".parse(), Ok(CredentialSource::Auto));
-    assert_eq!("ANONYMOUS".parse(), Ok(CredentialSource::Anonymous));
-    let error = "instanse".parse::<CredentialSource>().unwrap_err();
+    let parse = |text| CredentialSource::parse(StoreKey::S3Credentials, text);
+    assert_eq!(parse("auto"), Ok(CredentialSource::Auto));
+    assert_eq!(parse("ANONYMOUS"), Ok(CredentialSource::Anonymous));
+    let error = parse("instanse").unwrap_err();
     assert!(
         error
             .to_string()
@@ -105,6 +105,11 @@ fn user_info_and_queries_are_hidden() {
         ("s3://KEY:ab/cd+ef@bucket/a@b", "s3://***@bucket/a@b"),
         ("s3://KEY:/abcd@bucket/a", "s3://***@bucket/a"),
         (
+            "abfss://c:key@a.dfs.core.windows.net",
+            "abfss://***@a.dfs.core.windows.net",
+        ),
+        ("abfss://c@a/x?sv=1&sig=x", "abfss://c@a/x?***"),
+        (
             "az://container/day-?/a.parquet?sv=1&sig=x",
             "az://container/day-?/a.parquet?***",
         ),
@@ -126,6 +131,7 @@ fn paths_and_globs_are_unchanged() {
         "file:///data/a:b@c/what?a=b",
         "s3://bucket/user=ann@example.com/part-?.parquet",
         "s3://bucket/202?/month=01/*.parquet",
+        "abfss://container@account.dfs.core.windows.net/a",
         "http://[::1]:9000/a@b",
         "http://host:9000/a@b",
         "is https://host/a there? no",
@@ -144,6 +150,8 @@ fn only_values_of_keys_known_to_be_safe_are_shown() {
         ("S3.Secret-Key", "hunter2", "***"),
         ("s3.session-token", "hunter2", "***"),
         ("s3.secrte-key", "hunter2", "***"),
+        ("gcs.service-account-key", "{hunter2}", "***"),
+        ("azure.connection-string", "AccountKey=hunter2", "***"),
     ] {
         assert_eq!(shown_value(key, value), expected, "{key}");
     }
@@ -158,35 +166,51 @@ fn a_secret_in_a_keys_place_is_not_quoted() {
     assert_eq!(shown_key("fs.s3a.Secret_Key"), "fs.s3a.Secret_Key");
 }
 
-#[test]
-fn credentials_are_inherited_whole_and_only_for_the_same_endpoint() {
-    let options = |pairs: &[(&str, &str)]| {
+/// Options as `key=value` words, in the order of their declarations.
+fn over(own: &str, base: &str) -> String {
+    let options = |words: &str| {
         let mut options = StoreOptions::default();
-        for (key, value) in pairs {
+        for (key, value) in words.split(' ').filter_map(|word| word.split_once('=')) {
             options.set(key, value).unwrap();
         }
         options
     };
-    let base = options(&[
-        ("s3.endpoint", "http://one"),
-        ("s3.region", "north"),
-        ("s3.access-key", "a"),
-        ("s3.session-token", "t"),
-    ]);
+    let all = options(own).over(&options(base)).exposed().into_iter();
+    let words: Vec<_> = all.map(|(key, value)| format!("{key}={value}")).collect();
+    words.join(" ")
+}
 
-    let moved = options(&[("s3.region", "south")]).over(&base);
-    assert_eq!(moved.region.as_deref(), Some("south"));
-    assert_eq!(moved.endpoint, base.endpoint);
-    assert_eq!(moved.session_token.unwrap().expose_secret(), "t");
-
-    let own_keys = options(&[("s3.access-key", "b")]).over(&base);
-    assert_eq!(own_keys.access_key.unwrap().expose_secret(), "b");
-    assert!(own_keys.session_token.is_none());
-    assert_eq!(own_keys.region, base.region);
-
-    let elsewhere = options(&[("s3.endpoint", "http://two")]).over(&base);
+#[test]
+fn credentials_are_inherited_whole_and_only_for_the_same_endpoint() {
+    let base = "s3.endpoint=http://one s3.region=north s3.access-key=a s3.session-token=t";
     assert_eq!(
-        format!("{elsewhere:?}"),
-        "StoreOptions { s3.endpoint: *** }"
+        over("s3.region=south", base),
+        base.replace("north", "south")
     );
+    assert_eq!(
+        over("s3.access-key=b", base),
+        "s3.endpoint=http://one s3.region=north s3.access-key=b"
+    );
+    assert_eq!(over("s3.endpoint=http://one", base), base);
+    assert_eq!(
+        over("s3.endpoint=http://two", base),
+        "s3.endpoint=http://two"
+    );
+}
+
+#[test]
+fn each_store_inherits_by_itself_and_another_account_inherits_nothing() {
+    let base = "gcs.token=g azure.account-name=one azure.account-key=k";
+    for other in [
+        "azure.account-name=two",
+        "azure.endpoint=http://two",
+        "azure.connection-string=AccountName=two",
+    ] {
+        assert_eq!(over(other, base), format!("gcs.token=g {other}"));
+    }
+    assert_eq!(
+        over("azure.sas-token=s", base),
+        "gcs.token=g azure.account-name=one azure.sas-token=s"
+    );
+    assert_eq!(over("s3.profile=p", base), format!("s3.profile=p {base}"));
 }

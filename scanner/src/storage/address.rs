@@ -3,11 +3,15 @@
 use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
+use trawl_options::StoreOptions;
 use trawl_resources::{Error, Result};
 use url::Url;
 
-/// S3's own bound on a key.
-pub(super) const MOST_KEY_BYTES: usize = 1024;
+use super::bucket_name::{BucketName, Cloud};
+use super::credentials::default_account;
+
+/// No store takes a longer key.
+const MOST_KEY_CHARS: usize = 1024;
 const MOST_PATH_BYTES: usize = 32 * 1024;
 
 pub(super) enum Address {
@@ -16,14 +20,31 @@ pub(super) enum Address {
     /// `base` is the path up to the key, as the user spelt it.
     Bucket {
         base: String,
-        bucket: Arc<str>,
+        bucket: Arc<BucketName>,
         key: String,
     },
     Web(Url),
     Input,
 }
 
+/// Gives a container that names no account the one that `options` or the environment do.
+pub(super) fn complete(bucket: &mut Arc<BucketName>, options: &StoreOptions) -> Result<()> {
+    if bucket.lacks_account() {
+        Arc::make_mut(bucket).account = Some(default_account(options)?);
+    }
+    Ok(())
+}
+
 impl Address {
+    /// As [`parse`](Self::parse), and a bucket then has one name however it was spelt.
+    pub fn complete(path: &str, options: &StoreOptions) -> Result<Self> {
+        let mut address = Self::parse(path)?;
+        if let Self::Bucket { bucket, .. } = &mut address {
+            complete(bucket, options)?;
+        }
+        Ok(address)
+    }
+
     /// Errors never quote the path, which may hold a secret.
     pub fn parse(path: &str) -> Result<Self> {
         if path.is_empty() {
@@ -44,14 +65,17 @@ impl Address {
         else {
             return expand_home(path).map(Self::Disk);
         };
-        match scheme.to_ascii_lowercase().as_str() {
+        let lower = scheme.to_ascii_lowercase();
+        if let Some(cloud) = Cloud::of_scheme(&lower) {
+            return bucket_url(cloud, scheme, rest);
+        }
+        match lower.as_str() {
             "file" => file_url(rest).map(Self::Disk),
-            "s3" | "s3a" => bucket_url(scheme, rest),
             "http" | "https" => Url::parse(path)
                 .map(Self::Web)
                 .map_err(|error| Error::invalid(format!("not a valid {scheme}:// URL: {error}"))),
             _ => Err(Error::invalid(format!(
-                "{scheme}:// is not supported; use a local path, file://, s3://, s3a://, http:// or https://"
+                "{scheme}:// is not supported; use a local path, file://, s3://, gs://, az://, abfss://, http:// or https://"
             ))),
         }
     }
@@ -82,40 +106,38 @@ fn file_url(rest: &str) -> Result<String> {
         .into_owned())
 }
 
-/// The key is taken as written, with no percent-decoding, as S3's own tools take it.
-fn bucket_url(scheme: &str, rest: &str) -> Result<Address> {
-    let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
-    check_bucket(bucket)?;
+/// The key is taken as written, with no percent-decoding, as the stores' own tools take it.
+fn bucket_url(cloud: Cloud, scheme: &str, rest: &str) -> Result<Address> {
+    let is_signed = |query: &str| query.split(['?', '&']).any(|it| it.starts_with("sig="));
+    if cloud == Cloud::Azure && rest.split_once('?').is_some_and(|(_, it)| is_signed(it)) {
+        return Err(Error::invalid(
+            "a SAS token cannot be part of this path; give it as azure.sas-token",
+        ));
+    }
+    let (bucket, key) = BucketName::parse(cloud, rest)?;
     check_key(key)?;
+    let authority = rest[..rest.len() - key.len()].trim_end_matches('/');
     Ok(Address::Bucket {
-        base: format!("{scheme}://{bucket}/"),
+        base: format!("{scheme}://{authority}/"),
         bucket: bucket.into(),
         key: key.to_owned(),
     })
 }
 
-pub(super) fn check_bucket(name: &str) -> Result<()> {
-    let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '.' | '_');
-    let starts_well = name.starts_with(|c: char| c.is_ascii_alphanumeric());
-    if starts_well && name.len() <= 255 && name.chars().all(allowed) {
-        return Ok(());
-    }
-    Err(Error::invalid(
-        "an S3 path is s3://bucket/key, and a bucket's name has only letters, digits, '-', '.' and '_'",
-    ))
-}
-
 /// A server or proxy may resolve `..` in a key, which would lead out of a granted prefix.
 pub(super) fn check_key(key: &str) -> Result<()> {
-    if key.len() > MOST_KEY_BYTES {
+    if key.len() > MOST_KEY_CHARS && key.chars().count() > MOST_KEY_CHARS {
         return Err(Error::invalid(format!(
-            "an S3 key has at most {MOST_KEY_BYTES} bytes"
+            "a key has at most {MOST_KEY_CHARS} characters"
         )));
     }
-    let is_odd = |part: &str| matches!(part, "" | "." | "..") || part.contains(char::is_control);
+    // Azure takes a backslash for a slash.
+    let climbs = |part: &str| part.split('\\').any(|part| part == "..");
+    let is_odd =
+        |part: &str| matches!(part, "" | ".") || climbs(part) || part.contains(char::is_control);
     if key.split_terminator('/').any(is_odd) {
         return Err(Error::invalid(
-            "an S3 path cannot hold '//', '.' or '..' as a folder, or a control character",
+            "a path in a bucket cannot hold '//', '.' or '..' as a folder, or a control character",
         ));
     }
     Ok(())

@@ -4,6 +4,9 @@
 //! trip and a run of small folders in one request. A one-level page names a thousand subfolders,
 //! which can then be pruned, or listed in parallel. Flat pages go into one ordered map, and a
 //! folder that lies within what they cover costs nothing more.
+//!
+//! A store that cannot start after a key gives every level whole. Its flat page counts only if it is
+//! the last, and its folders share one listing of them all, or none.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound::{Excluded, Included, Unbounded};
@@ -15,14 +18,17 @@ use futures::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 use trawl_resources::Result;
 
-use super::bucket::{Bucket, Listed, Page, PageRequest};
+use super::bucket::Bucket;
 use super::network::Caller;
+use super::page::{Listed, Page, PageRequest};
 
 /// After a prefix, sorts above every key that starts with it.
 const LAST: char = char::MAX;
 /// A table of more pages than this is cheaper to narrow by folder than to list whole.
 const MOST_REMEMBERED_PAGES: usize = 8;
 const MOST_REMEMBERED_PREFIXES: usize = 1024;
+/// Folders that can be listed side by side in the time that one full page takes.
+const FOLDERS_IN_A_PAGES_TIME: usize = 64;
 
 type PendingPage = Shared<BoxFuture<'static, Result<Arc<Page>>>>;
 
@@ -76,7 +82,7 @@ fn flat(prefix: &str, after: Option<&str>) -> PageRequest {
     PageRequest {
         prefix: prefix.to_owned(),
         after: after.map(str::to_owned),
-        one_level: false,
+        ..PageRequest::default()
     }
 }
 
@@ -211,10 +217,10 @@ impl BucketIndex {
     /// can then ask for all the pages at once. They are only where requests start.
     pub fn new(bucket: Arc<Bucket>, caller: Caller, root: Cursor, remembers: bool) -> Self {
         Self {
+            remembers: remembers && bucket.name.cloud.seeks(),
             bucket,
             caller,
             root,
-            remembers,
             walked_whole: AtomicBool::new(false),
             pages: Mutex::default(),
             known: Mutex::default(),
@@ -297,6 +303,21 @@ impl BucketIndex {
         let needed = (0..folders.len()).filter(|&at| folders[at].1 && !known.covers(folders[at].0));
         let needed: Vec<_> = needed.collect();
         let (mut pages, mut rest) = (vec![None; folders.len()], &needed[..]);
+        if !self.bucket.name.cloud.seeks() {
+            let full_pages = folders.len().div_ceil(reach.max(1));
+            if let [(first, _), .., (last, _)] = folders
+                && needed.len() >= full_pages * FOLDERS_IN_A_PAGES_TIME
+            {
+                let same = first.chars().zip(last.chars()).take_while(|(a, b)| a == b);
+                let all = PageRequest {
+                    prefix: same.map(|(shared, _)| shared).collect(),
+                    whole: true,
+                    ..PageRequest::default()
+                };
+                needed.iter().for_each(|&at| pages[at] = Some(all.clone()));
+            }
+            return pages;
+        }
         while let Some(&first) = rest.first() {
             let run;
             (run, rest) = rest.split_at(rest.partition_point(|&at| at < first + reach.max(1)));
@@ -330,8 +351,10 @@ impl BucketIndex {
 
     async fn page(&self, request: &PageRequest) -> Result<Arc<Page>> {
         let page = self.start(request).await?;
-        // A one-level page that meets no subfolder is a flat one.
-        if page.folders.is_empty() {
+        if page.truncated && !self.bucket.name.cloud.seeks() {
+            self.known.lock().measure(&page);
+        } else if page.folders.is_empty() {
+            // A one-level page that meets no subfolder is a flat one.
             self.known.lock().absorb(request, &page);
         }
         Ok(page)

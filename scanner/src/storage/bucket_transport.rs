@@ -1,12 +1,12 @@
-//! The HTTP client under `object_store`, which keeps what that crate would lose of a reply.
+//! The HTTP client of buckets, under `object_store` too. A reply other than success is a [`Refusal`].
 
 use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
-use http::header::{CONTENT_LENGTH, CONTENT_RANGE, ETAG, LAST_MODIFIED};
-use http::{HeaderMap, StatusCode};
+use http::Method;
+use http::response::Parts;
 use object_store::ClientOptions;
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse,
@@ -14,14 +14,10 @@ use object_store::client::{
 };
 
 use super::network::Network;
-
-/// Put after a listed key that ends in `/`. `object_store` would cut the slash off, and a folder
-/// marker would pass for a file.
-pub(super) const MARKER_SUFFIX: &str = "\u{10FFFF}";
+use super::refusal::{Refusal, root_element};
 
 const MOST_ERROR_BYTES: usize = 64 << 10;
-const MOST_PAGE_BYTES: usize = 32 << 20;
-const MOST_MESSAGE_CHARS: usize = 300;
+const MOST_DOCUMENT_BYTES: usize = 64 << 20;
 
 #[derive(Clone)]
 pub(super) struct Transport {
@@ -46,16 +42,6 @@ impl fmt::Debug for Transport {
     }
 }
 
-/// A reply other than success. The rest of its body is dropped: it can echo keys and signatures.
-#[derive(Clone, Debug)]
-pub(super) struct Refusal {
-    pub status: StatusCode,
-    pub code: String,
-    pub message: String,
-    /// Where the bucket is, if the reply says.
-    pub region: Option<String>,
-}
-
 impl HttpConnector for Transport {
     fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
         Ok(HttpClient::new(self.clone()))
@@ -65,35 +51,37 @@ impl HttpConnector for Transport {
 #[async_trait]
 impl HttpService for Transport {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        let is_read = request.method().is_safe();
-        let is_listing = is_read && request.uri().query().is_some();
-        let client = match is_read {
+        let is_post = request.method() == Method::POST;
+        let client = match request.method().is_safe() {
             true => self.reads.clone(),
             false => (self.network.client_for_writes(self.tls))
                 .map_err(|error| HttpError::new(HttpErrorKind::Unknown, error))?,
         };
-        let (mut head, mut body) = client.call(request).await?.into_parts();
+        let (head, mut body) = client.call(request).await?.into_parts();
         if !head.status.is_success() {
             let text = read_text(body, MOST_ERROR_BYTES).await.unwrap_or_default();
             let refusal = Refusal::new(head.status, &head.headers, &text);
             return Err(HttpError::new(HttpErrorKind::Unknown, refusal));
         }
-        if is_listing {
-            let page = read_text(body, MOST_PAGE_BYTES).await?;
-            // Any other document would parse as an empty listing.
-            if !page.contains("<ListBucketResult") {
-                let error = std::io::Error::other("the reply is not an S3 listing");
-                return Err(HttpError::new(HttpErrorKind::Decode, error));
-            }
-            body = page
-                .replace("/</Key>", &format!("/{MARKER_SUFFIX}</Key>"))
-                .into();
+        if is_post {
+            body = read_document(&head, body).await?.into();
         }
-        // A header that is not ASCII, such as a user's metadata, would fail the whole request.
-        let needed = [CONTENT_LENGTH, CONTENT_RANGE, ETAG, LAST_MODIFIED].into_iter();
-        let needed = needed.filter_map(|name| Some((name.clone(), head.headers.remove(name)?)));
-        head.headers = needed.collect();
         Ok(HttpResponse::from_parts(head, body))
+    }
+}
+
+/// S3 says 200 before a slow request is done, and may then send an error.
+pub(super) async fn read_document(
+    head: &Parts,
+    body: HttpResponseBody,
+) -> Result<String, HttpError> {
+    let text = read_text(body, MOST_DOCUMENT_BYTES).await?;
+    let is_error = root_element(&text) == "Error";
+    match is_error.then(|| Refusal::new(head.status, &head.headers, &text)) {
+        Some(refusal) if !refusal.code.is_empty() => {
+            Err(HttpError::new(HttpErrorKind::Unknown, refusal))
+        }
+        _ => Ok(text),
     }
 }
 
@@ -107,51 +95,3 @@ async fn read_text(body: HttpResponseBody, most_bytes: usize) -> Result<String, 
     }
     String::from_utf8(bytes).map_err(|error| HttpError::new(HttpErrorKind::Decode, error))
 }
-
-impl Refusal {
-    fn new(status: StatusCode, headers: &HeaderMap, body: &str) -> Self {
-        let element = |name: &str| {
-            let (_, rest) = body.split_once(&format!("<{name}>"))?;
-            Some(rest.split_once('<')?.0.replace(char::is_control, " "))
-        };
-        let region = headers
-            .get("x-amz-bucket-region")
-            .and_then(|value| value.to_str().ok());
-        Self {
-            status,
-            code: element("Code").unwrap_or_default(),
-            message: element("Message").unwrap_or_default(),
-            region: region.map(str::to_owned).or_else(|| element("Region")),
-        }
-    }
-
-    /// Whether other credentials might be accepted. A reply to HEAD has no code.
-    pub fn rejects_credentials(&self) -> bool {
-        let codes = ["", "ExpiredToken", "InvalidToken", "TokenRefreshRequired"];
-        match self.status.as_u16() {
-            400 => codes.contains(&self.code.as_str()),
-            status => matches!(status, 401 | 403),
-        }
-    }
-
-    /// The status, code and message, passed through `scrub` before they are shortened.
-    pub fn describe(&self, scrub: impl Fn(&str) -> String) -> String {
-        let details = match (self.code.as_str(), self.message.as_str()) {
-            ("", _) => String::new(),
-            (code, "") => format!(" ({code})"),
-            (code, message) => format!(" ({code}: {message})"),
-        };
-        format!("{self}{}", scrub(&details))
-            .chars()
-            .take(MOST_MESSAGE_CHARS)
-            .collect()
-    }
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "S3 answered {}", self.status)
-    }
-}
-
-impl std::error::Error for Refusal {}

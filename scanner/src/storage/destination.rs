@@ -9,25 +9,26 @@ use std::{fs, io};
 use trawl_resources::{Error, ErrorKind, Result, Share};
 
 use super::address::Address;
-use super::bucket::PageRequest;
+use super::bucket_name::BucketName;
 use super::file::Location;
 use super::grant::{is_under, resolve, root};
 use super::listing::table_of;
+use super::page::PageRequest;
 use super::{File, Reader, Uploads, disk};
 
 /// A file or a folder that has passed the grant. It need not exist.
 pub struct Destination {
     reader: Reader,
     spot: Spot,
-    /// A local path before its links are followed.
-    written: Option<PathBuf>,
+    /// As it was written: a local path before its links are followed, or a bucket's up to the key.
+    written: String,
 }
 
 enum Spot {
     /// Resolved.
     Disk(PathBuf),
     /// The key does not end in `/`.
-    Bucket(Arc<str>, String),
+    Bucket(Arc<BucketName>, String),
 }
 
 impl Spot {
@@ -48,7 +49,7 @@ impl Spot {
         match (self, other) {
             (Self::Disk(folder), Self::Disk(path)) => path.starts_with(folder),
             (Self::Bucket(one, folder), Self::Bucket(other, key)) => {
-                one == other && is_under(key, folder)
+                one.may_be(other) && is_under(key, folder)
             }
             _ => false,
         }
@@ -58,7 +59,7 @@ impl Spot {
 impl Reader {
     /// Makes no request. Nothing in `path` is a glob.
     pub fn destination(&self, path: &str) -> Result<Destination> {
-        let address = Address::parse(path)?;
+        let address = self.address(path)?;
         let spot = Spot::of(&address)?.ok_or_else(|| match address {
             Address::Input => Error::invalid("'-' is standard input; write to '/dev/stdout'"),
             _ => Error::invalid("HTTP is read-only"),
@@ -69,8 +70,8 @@ impl Reader {
         };
         verdict.map_err(|_| not_allowed())?;
         let written = match address {
-            Address::Disk(path) => Some(path.into()),
-            _ => None,
+            Address::Disk(path) | Address::Bucket { base: path, .. } => path,
+            Address::Web(_) | Address::Input => String::new(),
         };
         Ok(Destination {
             reader: self.clone(),
@@ -96,11 +97,13 @@ pub enum Outlet {
 impl Destination {
     /// For writing up to `files` at once.
     pub fn outlet(&self, memory: &Share, files: usize) -> Outlet {
-        match (&self.spot, &self.written) {
+        match &self.spot {
             // `/dev/stdout` is a link to nowhere, if it is a pipe.
-            (_, Some(path)) if !self.reader.grant().is_restricted() => Outlet::Disk(path.clone()),
-            (Spot::Disk(path), _) => Outlet::Disk(path.clone()),
-            (Spot::Bucket(bucket, key), _) => {
+            Spot::Disk(_) if !self.reader.grant().is_restricted() => {
+                Outlet::Disk(self.written.clone().into())
+            }
+            Spot::Disk(path) => Outlet::Disk(path.clone()),
+            Spot::Bucket(bucket, key) => {
                 let place = (self.reader.bucket(bucket), key.clone());
                 Outlet::Bucket(Uploads::new(place, &self.reader, memory, files))
             }
@@ -123,12 +126,20 @@ impl Destination {
         let Spot::Bucket(bucket, key) = &self.spot else {
             return Ok(());
         };
+        let bucket = self.reader.bucket(bucket);
+        let head = || bucket.head(&self.reader.caller, key);
         let is_other = match is_folder {
             _ if key.is_empty() => Ok(!is_folder),
-            true => (self.reader.bucket(bucket).head(&self.reader.caller, key))
+            true => head()
                 .await
                 .map(|found| found.is_some_and(|object| object.size > 0)),
-            false => self.contents(1).await.map(|names| !names.is_empty()),
+            false => match self.contents(1).await {
+                // A hierarchical namespace refuses to list what is below a file.
+                Err(error) if error.kind() == ErrorKind::Invalid => {
+                    head().await?.map(|_| false).ok_or(error)
+                }
+                names => names.map(|names| !names.is_empty()),
+            },
         };
         match is_other {
             Ok(true) if is_folder => Err(Error::invalid("it is a file, not a folder")),
@@ -160,21 +171,20 @@ impl Destination {
             "" => String::new(),
             key => format!("{key}/"),
         };
-        let (mut names, mut after) = (Vec::new(), None);
+        let mut request = PageRequest {
+            prefix,
+            whole: enough == usize::MAX,
+            ..PageRequest::default()
+        };
         loop {
-            let request = PageRequest {
-                prefix: prefix.clone(),
-                after,
-                one_level: false,
-            };
-            let page = self.reader.page(bucket, request).await?;
+            let page = self.reader.page(bucket, request.clone()).await?;
             let keys = page.objects.iter().map(|(key, _)| key);
             let files = keys.filter(|key| !key.ends_with('/'));
-            names.extend(files.map(|key| key[prefix.len()..].to_owned()));
-            after = page.objects.last().map(|(key, _)| key.clone());
-            if !page.truncated || after.is_none() || names.len() >= enough {
+            let names: Vec<_> = (files.map(|key| key[request.prefix.len()..].to_owned())).collect();
+            if !page.truncated || names.len() >= enough {
                 return Ok(names);
             }
+            request.whole = true;
         }
     }
 
@@ -188,10 +198,10 @@ impl Destination {
             Spot::Disk(path) => (path.ancestors().skip(1))
                 .map(|folder| folder.to_string_lossy().into_owned())
                 .collect(),
-            Spot::Bucket(bucket, key) => (key.rmatch_indices('/'))
+            Spot::Bucket(_, key) => (key.rmatch_indices('/'))
                 .map(|(slash, _)| &key[..=slash])
                 .chain([""])
-                .map(|folder| format!("s3://{bucket}/{folder}"))
+                .map(|folder| format!("{}{folder}", self.written))
                 .collect(),
         };
         for folder in around {

@@ -7,7 +7,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::{Bytes, BytesMut};
 use futures::future::{BoxFuture, Shared, WeakShared, try_join_all};
-use futures::stream::BoxStream;
 use futures::{FutureExt, TryFutureExt, TryStreamExt};
 use parking_lot::Mutex;
 use trawl_resources::{Budget, Error, ErrorKind, Result};
@@ -37,15 +36,6 @@ pub(super) struct Remote {
 pub(super) enum Route {
     Bucket(Arc<Bucket>, String),
     Web(Link),
-}
-
-/// The answer to a ranged GET.
-pub(super) struct Reply {
-    /// Where in the file the body starts; a server may send more than was asked.
-    pub start: u64,
-    pub file_size: Option<u64>,
-    pub version: Version,
-    pub body: BoxStream<'static, Result<Bytes, Failure>>,
 }
 
 pub(super) struct Fetcher {
@@ -243,7 +233,7 @@ impl Remote {
         let (stats, etag) = (&self.caller.stats, self.version.strong_etag());
         let request = async {
             match &self.route {
-                Route::Bucket(bucket, key) => bucket.get(stats, key, etag, &range).await,
+                Route::Bucket(bucket, key) => bucket.get(stats, key, &self.version, &range).await,
                 Route::Web(link) => link.get(&self.network, stats, etag, &range).await,
             }
         };

@@ -4,9 +4,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use chrono::{DateTime, FixedOffset};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use trawl_resources::{Error, ErrorKind};
+
+use super::bucket_name::BucketName;
 
 /// One version of one file. Cheap to clone, and holds no credentials.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -30,7 +33,7 @@ pub(super) enum Location {
     /// The copy of this process's standard input.
     Input { stamp: Stamp },
     Bucket {
-        bucket: Arc<str>,
+        bucket: Arc<BucketName>,
         key: String,
         version: Version,
     },
@@ -54,11 +57,17 @@ pub(super) struct Stamp {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Version {
     etag: Option<String>,
+    /// On GCS.
+    pub generation: Option<u64>,
     modified_seconds: Option<i64>,
 }
 
 impl Version {
-    pub fn new(etag: Option<String>, modified_seconds: Option<i64>) -> Self {
+    pub fn new(
+        etag: Option<String>,
+        generation: Option<u64>,
+        modified: Option<DateTime<FixedOffset>>,
+    ) -> Self {
         // Some stores leave out the quotes in listings, but need them in If-Match.
         let etag = etag.filter(|etag| !etag.is_empty());
         let etag = etag.map(|etag| match etag.ends_with('"') {
@@ -67,7 +76,8 @@ impl Version {
         });
         Self {
             etag,
-            modified_seconds,
+            generation,
+            modified_seconds: modified.map(|at| at.timestamp()).filter(|&at| at != 0),
         }
     }
 
@@ -79,6 +89,9 @@ impl Version {
 
     /// Whether a reply's version shows that the file is no longer this one.
     pub fn contradicts(&self, served: &Version) -> bool {
+        if let (Some(listed), Some(served)) = (self.generation, served.generation) {
+            return listed != served;
+        }
         if let (Some(listed), Some(served)) = (&self.etag, &served.etag) {
             return listed != served;
         }
@@ -162,11 +175,11 @@ pub struct CacheKey {
 pub(super) struct StoreId([u8; 16]);
 
 impl StoreId {
-    pub fn of(salt: &[u8], parts: &[Option<&str>]) -> Self {
+    pub fn of(salt: &[u8], parts: &[&str]) -> Self {
         let mut digest = Sha256::new_with_prefix(salt);
         for part in parts {
-            digest.update(part.map_or(usize::MAX, str::len).to_le_bytes());
-            digest.update(part.unwrap_or_default());
+            digest.update(part.len().to_le_bytes());
+            digest.update(part);
         }
         let digest = digest.finalize();
         Self(std::array::from_fn(|at| digest[at]))

@@ -89,7 +89,7 @@ impl Reader {
     }
 
     async fn folder(&self, path: &str) -> Result<Option<Folder>> {
-        match Address::parse(path)? {
+        match self.address(path)? {
             Address::Disk(path) => {
                 let grant = self.grant().clone();
                 let find = disk::blocking(move || {

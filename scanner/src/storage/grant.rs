@@ -6,10 +6,12 @@ use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
+use trawl_options::StoreOptions;
 use trawl_resources::{Error, ErrorKind, Result};
 use url::Url;
 
-use super::address::Address;
+use super::address::{Address, complete};
+use super::bucket_name::BucketName;
 use super::glob::start_of_glob;
 
 /// As many links as Linux follows in one path.
@@ -23,7 +25,7 @@ pub struct Grant(Option<Arc<Prefixes>>);
 struct Prefixes {
     disk: Vec<PathBuf>,
     denied: Vec<PathBuf>,
-    buckets: Vec<(Arc<str>, String)>,
+    buckets: Vec<(Arc<BucketName>, String)>,
     /// Origins, each with a path.
     web: Vec<(String, String)>,
 }
@@ -61,13 +63,13 @@ impl Grant {
     }
 
     /// Only what lies under one of `allow` and under none of `deny`, by whole path components.
-    /// Local prefixes are resolved now, and need not exist.
+    /// Local prefixes are resolved now, and need not exist. One on Azure that names no account is in the
+    /// environment's.
     pub fn prefixes(allow: &[String], deny: &[PathBuf]) -> Result<Self> {
         let mut prefixes = Prefixes::default();
         for prefix in allow {
-            prefixes.allow(
-                Address::parse(prefix).map_err(|error| error.context("an allowed prefix"))?,
-            )?;
+            let prefix = Address::complete(prefix, &StoreOptions::default());
+            prefixes.allow(prefix.map_err(|error| error.context("an allowed prefix"))?)?;
         }
         prefixes.denied = deny
             .iter()
@@ -87,6 +89,18 @@ impl Grant {
         Ok(wider)
     }
 
+    /// What was [included](Self::including) with no account is in the one that `options` lead to.
+    pub(super) fn completed(mut self, options: &StoreOptions) -> Self {
+        let is_open = |it: &&mut Arc<Prefixes>| it.buckets.iter().any(|(it, _)| it.lacks_account());
+        if let Some(prefixes) = self.0.as_mut().filter(is_open) {
+            for (bucket, _) in &mut Arc::make_mut(prefixes).buckets {
+                // It then allows nothing, and a path in it fails for the same reason.
+                let _no_account = complete(bucket, options);
+            }
+        }
+        self
+    }
+
     pub(super) fn is_restricted(&self) -> bool {
         self.0.is_some()
     }
@@ -104,7 +118,7 @@ impl Grant {
         self.check(|_| false).map_err(|_| no_input())
     }
 
-    pub(super) fn check_key(&self, bucket: &str, key: &str) -> Result<()> {
+    pub(super) fn check_key(&self, bucket: &BucketName, key: &str) -> Result<()> {
         self.check(|prefixes| {
             let mut allowed = prefixes.buckets.iter();
             allowed.any(|(name, prefix)| **name == *bucket && is_under(key, prefix))

@@ -9,8 +9,8 @@ use futures::{FutureExt, StreamExt, TryStreamExt};
 use trawl_resources::{Error, Result};
 
 use super::File;
-use super::bucket::PageRequest;
 use super::glob::is_partition;
+use super::page::PageRequest;
 use super::tree::{DELTA_LOG, Node, Part, Place, Tree};
 
 /// Folders that one walk lists at once. A bucket's mostly wait; a disk's each take a thread.

@@ -1,4 +1,4 @@
-//! Files on disk, S3 and HTTP: finding them, and reading exactly the version that was found.
+//! Files on disk, in buckets (S3, GCS, Azure) and on the web: finding them, and reading exactly the version that was found.
 //!
 //! A process has one [`Storage`]. Each relation takes a [`Reader`] from it, turns its paths into
 //! [`Listing`]s, and reads byte ranges of the [`File`]s they yield. Every path passes the
@@ -11,13 +11,16 @@
 mod address;
 mod bucket;
 mod bucket_index;
+mod bucket_name;
 mod bucket_transport;
 mod byte_cache;
+mod call;
 mod credentials;
 mod destination;
 mod disk;
 mod fetch;
 mod file;
+mod first_read;
 mod folders;
 mod glob;
 mod grant;
@@ -26,11 +29,15 @@ mod listing;
 mod local;
 mod named;
 mod network;
+mod page;
 mod prefault;
 mod ranges;
 mod reader;
+mod refusal;
+mod reply;
 mod retry;
 mod roots;
+mod session;
 mod slots;
 #[cfg(test)]
 mod tests;
@@ -48,10 +55,12 @@ use trawl_options::StoreOptions;
 use trawl_resources::{Budget, QueryId};
 
 use self::bucket::Bucket;
+use self::bucket_name::BucketName;
 use self::fetch::Fetcher;
 use self::file::StoreId;
 use self::network::Network;
 
+pub use self::call::{Answer, Call};
 pub use self::destination::{Destination, Outlet};
 pub use self::file::{CacheKey, File};
 pub use self::folders::Peek;
@@ -69,7 +78,7 @@ const MOST_BUCKETS: usize = 256;
 #[derive(Clone)]
 pub struct Storage(Arc<Services>);
 
-type BucketKey = (StoreId, Arc<str>);
+type BucketKey = (StoreId, Arc<BucketName>);
 
 struct Services {
     network: Arc<Network>,
@@ -167,7 +176,12 @@ impl Storage {
         Reader::new(self.clone(), access)
     }
 
-    fn bucket(&self, store: StoreId, options: &StoreOptions, name: &Arc<str>) -> Arc<Bucket> {
+    fn bucket(
+        &self,
+        store: StoreId,
+        options: &StoreOptions,
+        name: &Arc<BucketName>,
+    ) -> Arc<Bucket> {
         let key = (store, name.clone());
         let mut buckets = self.0.buckets.lock();
         if let Some(bucket) = buckets.get(&key) {

@@ -101,17 +101,22 @@ impl Network {
 
     /// A client that neither retries nor follows redirects.
     pub fn client(&self, tls: bool) -> Result<reqwest::Client> {
-        let build = || self.build_client(tls, self.tuning.stall);
+        let build = || finish(self.builder(tls, self.tuning.stall));
         self.for_reads[usize::from(tls)].get_or_init(build).clone()
     }
 
     pub fn client_for_writes(&self, tls: bool) -> Result<reqwest::Client> {
-        let build = || self.build_client(tls, WRITE_TIMEOUT);
+        let build = || finish(self.builder(tls, WRITE_TIMEOUT));
         self.for_writes[usize::from(tls)].get_or_init(build).clone()
     }
 
-    fn build_client(&self, tls: bool, longest_silence: Duration) -> Result<reqwest::Client> {
-        let builder = reqwest::Client::builder()
+    /// A proxy would see the token, or answer with its own machine's.
+    pub fn client_for_metadata(&self) -> Result<reqwest::Client> {
+        finish(self.builder(false, self.tuning.stall).no_proxy())
+    }
+
+    fn builder(&self, tls: bool, longest_silence: Duration) -> reqwest::ClientBuilder {
+        reqwest::Client::builder()
             .user_agent(concat!("trawl/", env!("CARGO_PKG_VERSION")))
             .tls_built_in_root_certs(tls)
             // Stores limit the speed of a connection, which HTTP/2 would make requests share.
@@ -120,18 +125,21 @@ impl Network {
             .connect_timeout(CONNECT_TIMEOUT)
             .read_timeout(longest_silence)
             .pool_idle_timeout(IDLE_TIMEOUT)
-            .pool_max_idle_per_host(self.tuning.most_requests);
-        builder.build().map_err(|error| {
-            let cause = causes(&error)
-                .last()
-                .map(ToString::to_string)
-                .unwrap_or_default();
-            Error::new(
-                ErrorKind::Unavailable,
-                format!("cannot set up HTTP: {cause}"),
-            )
-        })
+            .pool_max_idle_per_host(self.tuning.most_requests)
     }
+}
+
+fn finish(builder: reqwest::ClientBuilder) -> Result<reqwest::Client> {
+    builder.build().map_err(|error| {
+        let cause = causes(&error)
+            .last()
+            .map(ToString::to_string)
+            .unwrap_or_default();
+        Error::new(
+            ErrorKind::Unavailable,
+            format!("cannot set up HTTP: {cause}"),
+        )
+    })
 }
 
 impl Drop for Network {

@@ -9,13 +9,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use secrecy::ExposeSecret;
 use trawl_options::StoreOptions;
 use trawl_resources::{Error, Result};
 use url::Url;
 
-use super::address::{check_bucket, check_key};
+use super::address::{Address, check_key};
 use super::bucket::Bucket;
+use super::bucket_name::BucketName;
+use super::byte_cache::ByteCache;
 use super::fetch::{Remote, Route};
 use super::file::{Location, Object, StoreId};
 use super::network::{Caller, Network};
@@ -52,23 +53,12 @@ struct Held {
 }
 
 fn store_id(storage: &Storage, options: &StoreOptions) -> StoreId {
-    let StoreOptions {
-        endpoint,
-        region,
-        access_key,
-        secret_key,
-        session_token,
-        profile,
-        credentials,
-    } = options;
-    let source = format!("{credentials:?}");
-    let plain = [endpoint, region, profile].map(Option::as_deref);
-    let secret = [access_key, secret_key, session_token];
-    let secret = secret.map(|key| key.as_ref().map(ExposeSecret::expose_secret));
-    StoreId::of(
-        &storage.0.salt,
-        &[&plain[..], &secret, &[Some(&source)]].concat(),
-    )
+    let pairs = options.exposed();
+    let parts: Vec<_> = pairs
+        .iter()
+        .flat_map(|(key, value)| [&**key, value])
+        .collect();
+    StoreId::of(&storage.0.salt, &parts)
 }
 
 impl Reader {
@@ -83,7 +73,7 @@ impl Reader {
         let store = store_id(&storage, &options);
         let relation = Relation {
             storage,
-            grant,
+            grant: grant.completed(&options),
             options,
             store,
             use_caches,
@@ -123,7 +113,7 @@ impl Reader {
 
     /// Whether the byte cache holds all of `ranges` now. It never holds local files.
     pub fn is_cached(&self, file: &File, ranges: &[Range<u64>]) -> bool {
-        let cache = &self.relation.storage.0.fetcher.cache;
+        let cache = self.byte_cache();
         let holds = |key| {
             ranges
                 .iter()
@@ -185,7 +175,7 @@ impl Reader {
                 key,
                 version,
             } => {
-                check_bucket(bucket).and_then(|()| check_key(key))?;
+                bucket.check().and_then(|()| check_key(key))?;
                 self.grant().check_key(bucket, key)?;
                 (
                     Route::Bucket(self.bucket(bucket), key.clone()),
@@ -247,7 +237,7 @@ impl Reader {
 
     pub(super) fn keep_secret(&self, url: &Url) -> Option<StoreId> {
         (url.as_str() != without_secrets(url)).then(|| {
-            let id = StoreId::of(&self.relation.storage.0.salt, &[Some(url.as_str())]);
+            let id = StoreId::of(&self.relation.storage.0.salt, &[url.as_str()]);
             self.relation
                 .held
                 .lock()
@@ -273,10 +263,18 @@ impl Reader {
         }
     }
 
-    pub(super) fn bucket(&self, name: &Arc<str>) -> Arc<Bucket> {
+    pub(super) fn address(&self, path: &str) -> Result<Address> {
+        Address::complete(path, &self.relation.options)
+    }
+
+    pub(super) fn bucket(&self, name: &Arc<BucketName>) -> Arc<Bucket> {
         self.relation
             .storage
             .bucket(self.relation.store, &self.relation.options, name)
+    }
+
+    pub(super) fn byte_cache(&self) -> &ByteCache {
+        &self.relation.storage.0.fetcher.cache
     }
 
     pub(super) fn grant(&self) -> &Grant {

@@ -8,12 +8,13 @@ use trawl_resources::{Error, ErrorKind, Result};
 use url::Url;
 
 use super::address::Address;
-use super::bucket::Listed;
 use super::bucket_index::{BucketIndex, Cursor};
+use super::bucket_name::BucketName;
 use super::file::Location;
 use super::glob::{Glob, literal_start, start_of_glob};
 use super::grant::resolve;
 use super::listing::{Listing, Root, no_match};
+use super::page::Listed;
 use super::tree::{Node, Place, Tree};
 use super::web::{Link, without_secrets};
 use super::{File, Purpose, Reader, disk, input};
@@ -53,7 +54,7 @@ impl Reader {
 
 /// Also whether `path` is a glob. `None` if nothing is there.
 async fn find(reader: &Reader, path: &str) -> Result<Option<(Tree, Root, bool)>> {
-    let address = Address::parse(path)?;
+    let address = reader.address(path)?;
     let shown = redact_url(path);
     let found = match &address {
         Address::Disk(path) => on_disk(reader, path),
@@ -139,7 +140,7 @@ fn on_disk<'a>(reader: &Reader, path: &'a str) -> Result<Found<'a>> {
 async fn in_bucket<'a>(
     reader: &Reader,
     base: &str,
-    name: &Arc<str>,
+    name: &Arc<BucketName>,
     key: &'a str,
 ) -> Result<Found<'a>> {
     let (folder, glob) = key.split_at(start_of_glob(key).unwrap_or(key.len()));

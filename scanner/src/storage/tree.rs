@@ -8,11 +8,11 @@ use futures::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 use trawl_resources::Result;
 
-use super::bucket::PageRequest;
 use super::bucket_index::{BucketIndex, Cursor};
 use super::disk::{self, Entry};
 use super::file::Location;
 use super::glob::{Glob, Progress, is_partition};
+use super::page::PageRequest;
 use super::{File, Purpose, Reader};
 
 /// What the folders of one listing share.
@@ -157,7 +157,10 @@ impl Lister {
         let mut part = Part::default();
         for (key, listed) in entries.objects {
             let name = &key[cursor.folder.len()..];
-            let is_marker = name.is_empty() || listed.size == 0 && name.ends_with("_$folder$");
+            // Hadoop marks a folder with an empty object: on Azure, of the folder's own name.
+            let has_folder = || entries.folders.binary_search(&format!("{key}/")).is_ok();
+            let is_marker = name.is_empty()
+                || listed.size == 0 && (name.ends_with("_$folder$") || has_folder());
             if !is_marker && self.tree.glob.takes_file(&self.progress, name) {
                 let (name, bucket) = (format!("{}{name}", self.name), index.bucket.name.clone());
                 let location = Location::Bucket {

@@ -1,6 +1,6 @@
 //! Writes objects to a bucket, and takes back what a statement that fails has written.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,26 +9,31 @@ use bytes::Bytes;
 use futures::channel::{mpsc, oneshot};
 use futures::future::{BoxFuture, join_all};
 use futures::{SinkExt, StreamExt, TryStreamExt, stream};
-use object_store::aws::AmazonS3;
-use object_store::multipart::{MultipartStore, PartId};
+use http::Method;
+use object_store::ObjectStoreExt;
+use object_store::multipart::PartId;
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 use trawl_resources::{Error, ErrorKind, Reservation, Result, Share};
 
 use super::address::check_key;
-use super::bucket::{Bucket, object_path};
+use super::bucket::Bucket;
+use super::bucket_name::Cloud;
 use super::network::{Caller, joined};
+use super::refusal::Setback;
+use super::session::{Session, Writer};
 use super::{Purpose, Reader};
 
-/// S3's least is 5 MB.
+/// The least on S3 and GCS is 5 MB.
 const PART_BYTES: usize = 8 << 20;
 /// Parts double in size after this many, so that S3's 10,000 hold its largest object.
 const PARTS_OF_A_SIZE: usize = 1000;
 const MOST_PARTS_IN_FLIGHT: u64 = 8;
 const KEYS_IN_A_DELETE: usize = 1000;
+/// Where each key takes a request of its own.
+const DELETES_IN_FLIGHT: usize = 128;
 /// For a request in flight to land, and then for each step of taking it back.
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -52,8 +57,8 @@ struct Shared {
 #[derive(Default)]
 struct Made {
     objects: Vec<Path>,
-    /// Multipart uploads, by their ids.
-    unfinished: HashMap<String, Path>,
+    /// Multipart uploads with their ids, which on Azure are all alike.
+    unfinished: HashSet<(String, Path)>,
 }
 
 /// Takes an object's bytes, and blocks while the store is behind. If the [`Upload`] has failed, its
@@ -108,7 +113,8 @@ impl Uploads {
             (key, None) | ("", Some(key)) => key.to_owned(),
             (folder, Some(name)) => format!("{folder}/{name}"),
         };
-        check_key(&key).and_then(|()| object_path(&key))
+        check_key(&key)?;
+        Path::parse(key).map_err(|error| Error::invalid(format!("not a usable key: {error}")))
     }
 
     /// Begins a file in the folder, whose `name` must be new. Without one it is the object itself,
@@ -196,19 +202,34 @@ impl Drop for Uploads {
 
 impl Shared {
     /// Must run on the I/O runtime.
-    async fn request<T, F>(&self, absent: &[u16], send: impl Fn(AmazonS3) -> F) -> Result<Option<T>>
+    async fn request<T, F>(
+        &self,
+        absent: &[u16],
+        send: impl Fn(Arc<Session>) -> F,
+    ) -> Result<Option<T>>
     where
-        F: Future<Output = object_store::Result<T>>,
+        F: Future<Output = Result<T, Setback>>,
     {
         let attempt = || (self.bucket).send(&self.caller.stats, Purpose::Read, absent, &send);
         self.bucket.network.find(&self.caller, attempt).await
     }
 
-    async fn answered<T, F>(&self, send: impl Fn(AmazonS3) -> F) -> Result<T>
+    async fn write<T, F>(&self, absent: &[u16], send: impl Fn(Writer) -> F) -> Result<Option<T>>
     where
         F: Future<Output = object_store::Result<T>>,
     {
-        let reply = self.request(&[], send).await?;
+        let write = |session: Arc<Session>| {
+            let sent = session.writer().map(&send);
+            async move { Ok(sent?.await?) }
+        };
+        self.request(absent, write).await
+    }
+
+    async fn answered<T, F>(&self, send: impl Fn(Writer) -> F) -> Result<T>
+    where
+        F: Future<Output = object_store::Result<T>>,
+    {
+        let reply = self.write(&[], send).await?;
         reply.ok_or_else(|| Error::bug("a request had no reply"))
     }
 
@@ -238,9 +259,9 @@ impl Shared {
         let (shared, object) = (self.clone(), path.clone());
         let create = async move {
             let path = &object;
-            let create = |client: AmazonS3| async move { client.create_multipart(path).await };
+            let create = |client: Writer| async move { client.create_multipart(path).await };
             let id = shared.answered(create).await?;
-            shared.made.lock().unfinished.insert(id.clone(), object);
+            shared.made.lock().unfinished.insert((id.clone(), object));
             Ok(id)
         };
         let id = self.make(create).await?;
@@ -252,7 +273,7 @@ impl Shared {
 
     async fn put_part(&self, path: &Path, id: &str, index: usize, part: Part) -> Result<PartId> {
         let (bytes, id, _memory) = (&Bytes::from(part.bytes), &id.to_owned(), part.memory);
-        let put = |client: AmazonS3| async move {
+        let put = |client: Writer| async move {
             client.put_part(path, id, index, bytes.clone().into()).await
         };
         self.answered(put).await
@@ -260,7 +281,7 @@ impl Shared {
 
     async fn put(&self, path: &Path, bytes: Bytes) -> Result<()> {
         let bytes = &bytes;
-        let put = |client: AmazonS3| async move { client.put(path, bytes.clone().into()).await };
+        let put = |client: Writer| async move { client.put(path, bytes.clone().into()).await };
         self.answered(put).await.map(drop)
     }
 
@@ -273,17 +294,26 @@ impl Shared {
             parts.push(self.put_part(path, &id, parts.len(), last).await?);
         }
         let (id, parts) = (&id, &parts);
-        let complete = |client: AmazonS3| async move {
+        let complete = |client: Writer| async move {
             client.complete_multipart(path, id, parts.clone()).await
         };
         self.answered(complete).await?;
-        self.made.lock().unfinished.remove(id);
+        self.made
+            .lock()
+            .unfinished
+            .remove(&(id.clone(), path.clone()));
         Ok(())
     }
 
     async fn delete(&self, paths: &[Path]) -> Result<()> {
+        // GCS has no such request for many keys, and not every Azure account has.
+        if self.bucket.name.cloud != Cloud::S3 {
+            let deletes: Vec<_> = paths.iter().map(|path| self.delete_one(path)).collect();
+            let deletes = stream::iter(deletes).buffer_unordered(DELETES_IN_FLIGHT);
+            return deletes.boxed().try_collect().await;
+        }
         for paths in paths.chunks(KEYS_IN_A_DELETE) {
-            let delete = |client: AmazonS3| {
+            let delete = |client: Writer| {
                 let paths = stream::iter(paths.to_vec()).map(Ok).boxed();
                 client.delete_stream(paths).try_collect::<Vec<_>>()
             };
@@ -292,10 +322,18 @@ impl Shared {
         Ok(())
     }
 
+    async fn delete_one(&self, path: &Path) -> Result<()> {
+        let delete = |session: Arc<Session>| async move {
+            let target = (Method::DELETE, path.as_ref());
+            session.call(target, &[], &[("content-length", "0")]).await
+        };
+        self.request(&[404], delete).await.map(drop)
+    }
+
     async fn abort(&self, id: &str, path: &Path) -> Result<()> {
         let id = &id.to_owned();
-        let abort = |client: AmazonS3| async move { client.abort_multipart(path, id).await };
-        self.request(&[404], abort).await.map(drop)
+        let abort = |client: Writer| async move { client.abort_multipart(path, id).await };
+        self.write(&[404], abort).await.map(drop)
     }
 
     async fn take_back(self: Arc<Self>) -> Result<()> {

@@ -6,15 +6,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use futures::{StreamExt, TryStreamExt};
 use http::StatusCode;
-use http::header::{CONTENT_RANGE, ETAG, HeaderName, IF_MATCH, LAST_MODIFIED, LOCATION, RANGE};
+use http::header::{IF_MATCH, RANGE};
 use reqwest::Response;
 use tokio::io::AsyncWriteExt;
 use trawl_resources::{Error, ErrorKind, Result};
 use url::Url;
 
-use super::fetch::Reply;
 use super::file::{Version, changed};
 use super::network::Network;
+use super::reply::{Reply, content_range, header, version};
 use super::retry::Failure;
 use super::{Grant, IoStats, Purpose};
 
@@ -44,8 +44,8 @@ impl Link {
         let response = self
             .send(network, stats, Purpose::Find, None, &(0..1))
             .await?;
-        let version = version(&response);
-        match (response.status(), content_range(&response)) {
+        let version = version(response.headers());
+        match (response.status(), content_range(response.headers())) {
             (StatusCode::PARTIAL_CONTENT, (_, Some(size))) => {
                 // Read, so that the connection can be used again.
                 _ = response.bytes_stream().next().await;
@@ -86,24 +86,13 @@ impl Link {
         let response = self
             .send(network, stats, Purpose::Read, etag, range)
             .await?;
-        let (start, file_size) = match (response.status().as_u16(), content_range(&response)) {
-            (206, (Some(start), size)) => (start, size),
-            (206, _) => return Err(Error::bad_data("the reply has no valid Content-Range").into()),
-            (200, _) => (0, response.content_length()),
-            (404 | 410 | 412 | 416, _) => return Err(changed().into()),
-            _ => return Err(refused(response.status())),
-        };
-        let version = version(&response);
-        let body = response
-            .bytes_stream()
-            .map_err(|error| Failure::of_transport(&error))
-            .boxed();
-        Ok(Reply {
-            start,
-            file_size,
-            version,
-            body,
-        })
+        let (status, headers) = (response.status(), response.headers().clone());
+        let body = (response.bytes_stream()).map_err(|error| Failure::of_transport(&error));
+        match status.as_u16() {
+            200 | 206 => Ok(Reply::new(status, &headers, body.boxed())?),
+            404 | 410 | 412 | 416 => Err(changed().into()),
+            _ => Err(refused(status)),
+        }
     }
 
     /// Follows redirects. User info stays with its origin, since only a relative link keeps it.
@@ -130,7 +119,9 @@ impl Link {
                     true => Error::invalid("the URL cannot be requested").into(),
                     false => Failure::of_transport(&error),
                 })?;
-            match header(&response, LOCATION).filter(|_| response.status().is_redirection()) {
+            match header(response.headers(), "location")
+                .filter(|_| response.status().is_redirection())
+            {
                 Some(target) => url = self.redirect(&url, target)?,
                 None => return Ok(response),
             }
@@ -175,27 +166,4 @@ async fn download(mut reply: Response, stats: &IoStats) -> Result<(std::fs::File
 
 fn refused(status: StatusCode) -> Failure {
     Failure::of_status(status, format!("the server answered {status}"))
-}
-
-fn header(response: &Response, name: HeaderName) -> Option<&str> {
-    response.headers().get(name)?.to_str().ok()
-}
-
-fn version(response: &Response) -> Version {
-    let modified = header(response, LAST_MODIFIED);
-    let modified = modified.and_then(|text| chrono::DateTime::parse_from_rfc2822(text).ok());
-    Version::new(
-        header(response, ETAG).map(str::to_owned),
-        modified.map(|at| at.timestamp()),
-    )
-}
-
-/// The first position and the file's size, from `bytes 0-9/100`.
-fn content_range(response: &Response) -> (Option<u64>, Option<u64>) {
-    let text = header(response, CONTENT_RANGE).and_then(|text| text.strip_prefix("bytes "));
-    let start = text.and_then(|text| text.split_once('-')?.0.trim().parse().ok());
-    (
-        start,
-        text.and_then(|text| text.split_once('/')?.1.trim().parse().ok()),
-    )
 }

@@ -1,5 +1,6 @@
 //! A server and its workers, each a process, over one S3 server.
 
+mod clouds;
 mod failures;
 mod limits;
 mod placement;

@@ -1,7 +1,6 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use s3s::{Body, HttpRequest, HttpResponse};
-use trawl_options::CredentialSource;
 
 use super::*;
 use crate::testing::{Fault, Loopback, S3Server};
@@ -52,10 +51,7 @@ fn container_reply(key: &str, year: u32) -> String {
 #[tokio::test]
 async fn a_denial_names_the_source_and_no_secret() {
     let server = serve();
-    let wrong = StoreOptions {
-        secret_key: Some("hunter2".into()),
-        ..server.options()
-    };
+    let wrong = changed(server.options(), &[("s3.secret-key", "hunter2")]);
     let words = [
         "SignatureDoesNotMatch",
         "s3.access-key",
@@ -84,39 +80,14 @@ async fn a_denial_names_the_source_and_no_secret() {
 #[tokio::test]
 async fn unusable_options_are_refused_before_any_request() {
     let server = serve();
-    let good = || server.options();
     let with_user = server.endpoint().replace("://", "://me:hunter2@");
-    let cases = [
-        (
-            StoreOptions {
-                secret_key: None,
-                ..good()
-            },
-            "s3.secret-key",
-        ),
-        (
-            StoreOptions {
-                session_token: Some("hunter2\n".into()),
-                ..good()
-            },
-            "session token",
-        ),
-        (
-            StoreOptions {
-                region: Some("a/b".into()),
-                ..good()
-            },
-            "region",
-        ),
-        (
-            StoreOptions {
-                endpoint: Some(with_user),
-                ..good()
-            },
-            "endpoint",
-        ),
-    ];
-    for (options, word) in cases {
+    for (key, value, word) in [
+        ("s3.secret-key", "", "s3.secret-key"),
+        ("s3.session-token", "hunter2 é", "session token"),
+        ("s3.region", "a/b", "region"),
+        ("s3.endpoint", &with_user, "endpoint"),
+    ] {
+        let options = changed(server.options(), &[(key, value)]);
         let error = assert_fails(list(options).await, ErrorKind::Invalid, &[word]);
         assert!(!format!("{error:?}").contains("hunter2"));
     }
@@ -126,13 +97,7 @@ async fn unusable_options_are_refused_before_any_request() {
 #[tokio::test]
 async fn anonymous_requests_are_unsigned() {
     let server = serve();
-    let credentials = Some(CredentialSource::Anonymous);
-    let options = StoreOptions {
-        access_key: None,
-        secret_key: None,
-        credentials,
-        ..server.options()
-    };
+    let options = options(&[("s3.credentials", "anonymous")]).over(&server.options());
     assert_fails(list(options).await, ErrorKind::Denied, &["no credentials"]);
     assert_eq!(signers(&server), ["unsigned"]);
 }
@@ -157,10 +122,7 @@ async fn the_region_of_a_bucket_is_learnt_once() {
 #[tokio::test]
 async fn a_profile_gives_keys_region_and_endpoint_and_when_named_beats_the_environment() {
     if is_alone() {
-        let named = |name: &str| StoreOptions {
-            profile: Some(name.into()),
-            ..Default::default()
-        };
+        let named = |name: &str| options(&[("s3.profile", name)]);
         assert_eq!(list(named("work")).await.unwrap(), ["t/a"]);
         assert_fails(
             list(named("typo")).await,
@@ -201,12 +163,7 @@ async fn instance_metadata_is_asked_only_on_request() {
             ErrorKind::Denied,
             &["none were found", "'instance'"],
         );
-        let credentials = Some(CredentialSource::Instance);
-        let asked = list(StoreOptions {
-            credentials,
-            ..Default::default()
-        })
-        .await;
+        let asked = list(options(&[("s3.credentials", "instance")])).await;
         // The SDK refuses before it connects, since tests run with instance metadata disabled.
         assert_fails(asked, ErrorKind::Denied, &["from instance metadata"]);
         return;

@@ -5,7 +5,7 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use super::*;
-use crate::testing::{Fault, Request, S3Server};
+use crate::testing::{Fault, Loopback, Request, S3Server};
 
 const BUCKET: &str = "s3://bucket/";
 
@@ -363,18 +363,42 @@ async fn a_listing_is_retried_and_never_ends_short() {
     ] {
         server.inject(|_| true, fault);
     }
+    // S3 may report a failure after its status.
+    server.inject(|_| true, Fault::error(200, "InternalError"));
     assert_eq!(names(&reader, BUCKET, "t/day=000/").await.unwrap(), keys);
     server.inject(|_| true, Fault::Status(200, String::new()));
     assert_fails(
         names(&reader, BUCKET, "t/").await,
         ErrorKind::BadData,
-        &["not an S3 listing"],
+        &["not a listing"],
     );
     assert_fails(
         names(&reader, "s3://other/", "t/").await,
         ErrorKind::Invalid,
         &["NoSuchBucket"],
     );
+}
+
+#[tokio::test]
+async fn a_page_that_is_cut_off_or_has_no_token_is_not_taken_for_the_last() {
+    let page = "<ListBucketResult><IsTruncated>true</IsTruncated>\
+        <Contents><Key>t/a</Key><Size>1</Size></Contents>";
+    for (end, kind, word) in [
+        ("</ListBucketResult>", ErrorKind::BadData, "keys asked for"),
+        ("", ErrorKind::Unavailable, "malformed"),
+    ] {
+        let reply = move |_| async move { Ok(http::Response::new(format!("{page}{end}").into())) };
+        let server = Loopback::start(reply);
+        let options = changed(
+            S3Server::start().options(),
+            &[("s3.endpoint", &server.url())],
+        );
+        assert_fails(
+            names(&storage().reader(access(options)), BUCKET, "t/").await,
+            kind,
+            &[word],
+        );
+    }
 }
 
 #[tokio::test]

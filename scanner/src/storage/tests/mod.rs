@@ -1,5 +1,7 @@
 //! Storage through its interface, against a temporary folder and servers on loopback.
 
+mod cloud_credentials;
+mod clouds;
 mod credentials;
 mod disk;
 mod listing;
@@ -17,6 +19,7 @@ use trawl_options::StoreOptions;
 use trawl_resources::{Budget, Error, ErrorKind, QueryId, Result};
 
 use super::{Access, File, FolderFilter, Grant, Listing, Reader, Storage, Tuning};
+use crate::testing::options;
 
 const MB: u64 = 1 << 20;
 
@@ -33,6 +36,15 @@ fn storage_with(tuning: Tuning) -> Storage {
 
 fn storage() -> Storage {
     storage_with(quick())
+}
+
+/// `base`, with each key of `changes` set, or unset if its value is empty.
+fn changed(base: StoreOptions, changes: &[(&str, &str)]) -> StoreOptions {
+    let mut pairs = base.exposed();
+    pairs.retain(|(key, _)| changes.iter().all(|(changed, _)| changed != key));
+    let kept = pairs.iter().map(|(key, value)| (&**key, &**value));
+    let pairs = kept.chain(changes.iter().copied().filter(|(_, it)| !it.is_empty()));
+    options(&pairs.collect::<Vec<_>>())
 }
 
 fn access(store: StoreOptions) -> Access {

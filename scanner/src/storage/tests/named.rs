@@ -58,6 +58,26 @@ async fn many_objects_are_found_by_listing() {
 }
 
 #[tokio::test]
+async fn the_pages_of_very_many_objects_do_not_wait_for_each_other() {
+    let s3 = S3Server::start();
+    (0..1100).for_each(|at| s3.put(&format!("t/{at}.x"), [0]));
+    let paths: Vec<_> = (0..1100)
+        .map(|at| format!("s3://bucket/t/{at}.x"))
+        .collect();
+    let holds = [(); 2].map(|()| s3.hold(|request| request.is_listing));
+    let release = async {
+        for hold in &holds {
+            hold.arrived().await;
+        }
+        drop(holds);
+    };
+    let reader = storage().reader(access(s3.options()));
+    let (found, ()) = tokio::join!(reader.find(&paths), release);
+    assert_eq!(sizes(&found.unwrap()), [Some(1); 1100]);
+    assert_eq!(s3.take_requests().len(), 2);
+}
+
+#[tokio::test]
 async fn metadata_cannot_lead_out_of_the_grant() {
     let (dir, s3) = (tempfile::tempdir().unwrap(), S3Server::start());
     let root = dir.path().display();
@@ -68,7 +88,10 @@ async fn metadata_cannot_lead_out_of_the_grant() {
         grant: Grant::prefixes(&allowed, &[]).unwrap(),
         ..access(s3.options())
     });
-    for path in [format!("{root}/t/../secret"), "s3://bucket/secret".into()] {
+    std::os::unix::fs::symlink("../secret", dir.path().join("t/secret")).unwrap();
+    std::os::unix::fs::symlink("..", dir.path().join("t/up")).unwrap();
+    let local = ["../secret", "secret", "up/secret"].map(|path| format!("{root}/t/{path}"));
+    for path in local.into_iter().chain(["s3://bucket/secret".into()]) {
         assert_fails(reader.find(&[path]).await, ErrorKind::Denied, &["secret"]);
     }
     for path in [format!("{root}/"), "s3://bucket/u/".into()] {

@@ -156,10 +156,7 @@ async fn nothing_is_cached_of_a_new_file_or_with_caches_off() {
 async fn cached_bytes_are_not_served_to_other_credentials() {
     let scene = Scene::new(storage(), 10).await;
     scene.fetch(&[(0, 10)]).await;
-    let wrong = StoreOptions {
-        secret_key: Some("wrong".into()),
-        ..scene.server.options()
-    };
+    let wrong = changed(scene.server.options(), &[("s3.secret-key", "wrong")]);
     let stranger = scene.storage.reader(access(wrong));
     assert_fails(
         read(&stranger, &scene.file, 0..10).await,
@@ -244,10 +241,7 @@ async fn a_refused_connection_is_given_up_soon() {
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let endpoint = format!("http://{}", socket.local_addr().unwrap());
-    let options = StoreOptions {
-        endpoint: Some(endpoint.clone()),
-        ..S3Server::start().options()
-    };
+    let options = changed(S3Server::start().options(), &[("s3.endpoint", &endpoint)]);
     let outcome = storage()
         .reader(access(options))
         .listing("s3://bucket/t")
