@@ -70,6 +70,21 @@ pub struct ScanContext {
     pub meter: crate::ScanMeter,
 }
 
+#[cfg(any(test, feature = "testing"))]
+impl ScanContext {
+    /// Every path is granted, and all of `budget` up to 1 GB.
+    pub fn for_test(attempt: Attempt, budget: &Budget) -> Self {
+        Self {
+            attempt,
+            memory: budget.share(1 << 30),
+            grant: Grant::everything(),
+            shortcuts: true,
+            stats: Arc::default(),
+            meter: crate::ScanMeter::new(trawl_resources::Forecaster::new(0, 1), None),
+        }
+    }
+}
+
 /// One mention of files in a statement.
 #[derive(Clone, Debug, Default)]
 pub struct RelationSpec {
@@ -86,6 +101,8 @@ pub struct RelationSpec {
     pub filename: bool,
     /// Takes the schema from every file, not just those that the query reads.
     pub schema_from_all: bool,
+    /// Takes the types of a text file from all of its rows, not from a sample.
+    pub types_from_all_rows: bool,
     /// Overrides the types of some columns.
     pub types: Vec<(String, DataType)>,
     /// Declared columns, instead of the files' own.

@@ -10,10 +10,10 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::common::collect;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use parquet::arrow::ArrowWriter;
-use trawl_resources::{Budget, Error, ErrorKind, Forecaster, Live, Outcome, Query, Registry};
+use trawl_resources::{Budget, Error, ErrorKind, Live, Outcome, Query, Registry};
 
 use crate::testing::S3Server;
-use crate::{Grant, RelationSpec, ScanContext, ScanDescriptor, ScanExec, ScanMeter, Scanner};
+use crate::{RelationSpec, ScanContext, ScanDescriptor, ScanExec, Scanner};
 
 struct Scene {
     _s3: S3Server,
@@ -40,14 +40,7 @@ impl Scene {
         let (s3, registry, budget) = (S3Server::start(), Registry::default(), Budget::new(1 << 30));
         (0..3).for_each(|file| s3.put(&format!("t/{file}.parquet"), one_row()));
         let query = registry.begin(None);
-        let context = ScanContext {
-            attempt: query.next_attempt().unwrap(),
-            memory: budget.share(1 << 30),
-            grant: Grant::everything(),
-            shortcuts: true,
-            stats: Arc::default(),
-            meter: ScanMeter::new(Forecaster::new(0, 1), None),
-        };
+        let context = ScanContext::for_test(query.next_attempt().unwrap(), &budget);
         let spec = RelationSpec {
             paths: vec!["s3://bucket/t/".into()],
             store: s3.options(),

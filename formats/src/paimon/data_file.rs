@@ -3,22 +3,23 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BooleanArray, Int8Array, Int64Array, RecordBatch, RecordBatchOptions, UInt32Array,
-    UInt64Array, new_null_array,
+    ArrayRef, Int8Array, Int64Array, RecordBatch, UInt32Array, UInt64Array, new_null_array,
 };
-use arrow::compute::{filter_record_batch, take};
+use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Schema};
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 use trawl_resources::{Error, Result};
-use trawl_scanner::format::{ColumnMap, Mask, ParquetFile, Predicate, RelationIo, WireBatch};
+use trawl_scanner::format::{
+    ColumnMap, MappedField, Mask, ParquetFile, Predicate, RelationIo, WireBatch,
+};
 use trawl_scanner::storage::File;
 
 use super::bad_values;
 use super::evolution::{fit, is_plain};
 use super::schema::Schemas;
 use super::types::{Column, Type, arrow_schema};
+use crate::rows::{Batches, Encoding, batch_of, live_rows, no_columns};
 use crate::source::{Source, damaged, in_file};
 use crate::{avro, orc};
 
@@ -36,26 +37,6 @@ pub(super) fn system_columns() -> [Column; 2] {
         column(SEQUENCE, "_SEQUENCE_NUMBER", DataType::Int64),
         column(KIND, "_VALUE_KIND", DataType::Int8),
     ]
-}
-
-pub(super) type Batches = BoxStream<'static, Result<RecordBatch>>;
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Encoding {
-    Parquet,
-    Orc,
-    Avro,
-}
-
-impl Encoding {
-    pub fn of(file_name: &str) -> Option<Self> {
-        match extension(file_name) {
-            "parquet" => Some(Self::Parquet),
-            "orc" => Some(Self::Orc),
-            "avro" => Some(Self::Avro),
-            _ => None,
-        }
-    }
 }
 
 pub(super) fn extension(file_name: &str) -> &str {
@@ -104,7 +85,7 @@ impl DataFile {
     }
 
     pub fn is_parquet(&self) -> bool {
-        Encoding::of(self.file.name()) == Some(Encoding::Parquet)
+        extension(self.file.name()) == "parquet"
     }
 
     /// How the Parquet scan finds `columns` in a file like this one, if it can read them as they are.
@@ -113,19 +94,19 @@ impl DataFile {
         columns: &[Column],
         schemas: &Schemas,
     ) -> Result<Option<Arc<ColumnMap>>> {
-        let mut map = ColumnMap {
-            constants: self.partition.clone(),
-            ..ColumnMap::default()
-        };
+        let mut mapped = Vec::new();
         for column in columns {
             if let Origin::Stored(stored) = self.origin(column, schemas)? {
                 if !is_plain(&stored.kind, &column.kind) {
                     return Ok(None);
                 }
-                map.stored.insert(column.name.clone(), stored.name);
+                mapped.push(stored_as(&column.name, &stored));
             }
         }
-        Ok(Some(Arc::new(map)))
+        Ok(Some(Arc::new(ColumnMap {
+            mapped: mapped.into(),
+            constants: self.partition.clone(),
+        })))
     }
 
     pub fn as_parquet(&self, columns: Arc<ColumnMap>) -> ParquetFile {
@@ -191,11 +172,15 @@ impl DataFile {
         predicate: &Predicate,
         positions: bool,
     ) -> Result<Batches> {
-        let (mut map, mut columns) = (ColumnMap::default(), Vec::new());
-        for (name, column) in stored {
-            map.stored.insert(name.clone(), column.name.clone());
-            columns.push(Column { name, ..column });
-        }
+        let map = ColumnMap {
+            mapped: stored
+                .iter()
+                .map(|(name, it)| stored_as(name, it))
+                .collect(),
+            constants: None,
+        };
+        let renamed = stored.into_iter().map(|(name, it)| Column { name, ..it });
+        let columns: Vec<_> = renamed.collect();
         let (file, schema) = (self.as_parquet(Arc::new(map)), arrow_schema(&columns)?);
         io.read_parquet(&file, &schema, predicate, positions).await
     }
@@ -207,28 +192,16 @@ impl DataFile {
         positions: bool,
     ) -> Result<Batches> {
         let stored: Vec<_> = stored.into_iter().map(|(_, column)| column).collect();
-        let (wanted, rows) = (arrow_schema(&stored)?, self.rows);
-        let batches = match Encoding::of(self.file.name()) {
-            _ if stored.is_empty() => {
-                let (size, none) = (io.options().batch_size(), wanted.clone());
-                let count = move |at| batch_of(none.clone(), Vec::new(), size.min(rows - at));
-                stream::iter((0..rows).step_by(size).map(count)).boxed()
-            }
-            Some(Encoding::Orc) => {
-                orc::read(Source::open(io, &self.file).await?, Some(&wanted)).await?
-            }
-            _ => avro::read(Source::open(io, &self.file).await?, Some(&wanted), false).await?,
+        let wanted = arrow_schema(&stored)?;
+        let batches = match Encoding::named(extension(self.file.name()))? {
+            _ if stored.is_empty() => no_columns(io, self.rows),
+            Encoding::Orc => orc::read(Source::open(io, &self.file).await?, Some(&wanted)).await?,
+            _ => avro::read(Source::open(io, &self.file).await?, Some(&wanted)).await?,
         };
-        let (file, live, mut seen) = (self.file.clone(), self.live.clone(), 0);
-        let mut select = move |batch: Option<RecordBatch>| {
-            let start = seen;
-            seen += batch.as_ref().map_or(0, RecordBatch::num_rows);
-            if seen > rows || (batch.is_none() && seen < rows) {
-                let cause = format!("it does not have the {rows} rows that its manifest says");
-                return Err(damaged(&file, cause));
-            }
-            let Some(batch) = batch else { return Ok(None) };
-            let (mut fields, mut arrays) = (Vec::new(), Vec::new());
+        let (file, mut seen) = (self.file.clone(), 0);
+        let mut select = move |batch: RecordBatch| {
+            let (mut fields, mut arrays, start) = (Vec::new(), Vec::new(), seen);
+            seen += batch.num_rows() as u64;
             for Column { name, .. } in &stored {
                 let lacking = || damaged(&file, format!("it has no column \"{name}\""));
                 let array = batch.column_by_name(name).ok_or_else(lacking)?;
@@ -237,29 +210,25 @@ impl DataFile {
             }
             if positions {
                 fields.push(position_field());
-                arrays.push(Arc::new(UInt64Array::from_iter_values(
-                    start as u64..seen as u64,
-                )));
+                arrays.push(Arc::new(UInt64Array::from_iter_values(start..seen)));
             }
-            let batch = batch_of(Arc::new(Schema::new(fields)), arrays, seen - start)?;
-            let Some(Mask(live)) = &live else {
-                return Ok(Some(batch));
-            };
-            let live = BooleanArray::from(live.slice(start, seen - start));
-            filter_record_batch(&batch, &live)
-                .map(Some)
-                .map_err(bad_values)
+            batch_of(Arc::new(Schema::new(fields)), arrays, batch.num_rows())
         };
-        let ended = batches.map_ok(Some).chain(stream::iter([Ok(None)]));
-        Ok((ended.try_filter_map(move |batch| std::future::ready(select(batch)))).boxed())
+        let batches = batches.map(move |batch| select(batch?)).boxed();
+        Ok(live_rows(batches, &self.file, self.rows, self.live.clone()))
+    }
+}
+
+/// Files may have no ids, so the table's column `name` is found by its name in the file's schema.
+fn stored_as(name: &str, stored: &Column) -> MappedField {
+    MappedField {
+        name: name.to_owned(),
+        names: vec![stored.name.clone()],
+        is_required: true,
+        ..MappedField::default()
     }
 }
 
 fn position_field() -> Field {
     Field::new("position", DataType::UInt64, false)
-}
-
-fn batch_of(schema: Arc<Schema>, arrays: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
-    let options = RecordBatchOptions::new().with_row_count(Some(rows));
-    RecordBatch::try_new_with_options(schema, arrays, &options).map_err(bad_values)
 }

@@ -1,26 +1,20 @@
 //! Manifests and their lists: which files a snapshot has.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use bytes::Bytes;
-use datafusion::common::runtime::SpawnedTask;
-use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReader;
-use futures::{StreamExt, TryStreamExt, stream};
-use tokio::sync::Semaphore;
-use trawl_resources::{Reservation, Result};
+use arrow::array::{Array, ArrayRef, AsArray};
+use trawl_resources::Result;
 use trawl_scanner::format::RelationIo;
 use trawl_scanner::storage::File;
 
-use super::manifest_columns::{Columns, Parsed, Statistics, malformed};
-use super::paths::{Named, find_all};
-use super::state::{READS_IN_FLIGHT, Snapshot};
-use crate::source::{Source, damaged, decoding, in_file, read_whole};
-use crate::{avro, orc};
-
-const PARQUET_MAGIC: &[u8] = b"PAR1";
+use super::manifest_columns::Statistics;
+use super::paths::Named;
+use super::state::Snapshot;
+use crate::manifests::{
+    Columns, ManifestReader, Parsed, Record, Records, Request, hash_of, malformed,
+};
+use crate::source::find_all;
 
 /// An entry of a manifest list.
 pub(super) struct Manifest {
@@ -67,33 +61,16 @@ pub(super) struct IndexFile {
     pub vectors: Vec<(String, u64, u64)>,
 }
 
-/// What a row of one kind of metadata file is read as.
-trait Record: Sized + Send + Sync + 'static {
-    fn read(columns: &Columns, file: &File) -> Parsed<Vec<Self>>;
-}
-
-/// One metadata file's records, and roughly their size.
-pub(super) struct Records<T> {
-    pub rows: Vec<T>,
-    bytes: u64,
-}
-
 /// Reads the files in `manifest/` for one relation, and holds their memory.
 pub(super) struct Manifests<'a> {
-    io: &'a RelationIo,
+    reader: ManifestReader<'a>,
     root: &'a str,
-    parsing: Semaphore,
-    held: parking_lot::Mutex<Vec<Reservation>>,
 }
 
 impl<'a> Manifests<'a> {
     pub fn new(io: &'a RelationIo, root: &'a str) -> Self {
-        Self {
-            parsing: Semaphore::new(io.options().manifest_parallelism().max(1)),
-            held: Default::default(),
-            io,
-            root,
-        }
+        let reader = ManifestReader::new(io);
+        Self { reader, root }
     }
 
     /// Each file is given by its name and, where that is known, its number of records.
@@ -102,11 +79,16 @@ impl<'a> Manifests<'a> {
         names: &[(&str, Option<usize>)],
     ) -> Result<Vec<Arc<Records<T>>>> {
         let path = |(name, _): &(&str, _)| format!("{}manifest/{name}", self.root);
-        let files = find_all(self.io, &names.iter().map(path).collect::<Vec<_>>()).await?;
-        let reads = (files.into_iter().zip(names)).map(|(file, (_, rows))| self.one(file, *rows));
-        let in_flight = READS_IN_FLIGHT.max(self.io.options().manifest_parallelism());
-        let reads = stream::iter(reads.collect::<Vec<_>>());
-        reads.buffered(in_flight).try_collect().await
+        let files = find_all(self.reader.io, &names.iter().map(path).collect::<Vec<_>>()).await?;
+        let requests = files
+            .into_iter()
+            .zip(names)
+            .map(|(file, (_, rows))| Request {
+                file,
+                rows: *rows,
+                columns: None,
+            });
+        self.reader.all(requests.collect()).await
     }
 
     /// The manifests of `snapshot`, in the order in which they apply.
@@ -129,60 +111,6 @@ impl<'a> Manifests<'a> {
             .map(|name| (name.as_str(), None));
         Ok(self.read(&names.collect::<Vec<_>>()).await?.pop())
     }
-
-    async fn one<T: Record>(&self, file: File, rows: Option<usize>) -> Result<Arc<Records<T>>> {
-        let records = match self.io.cached::<Records<T>>(&[&file], [0; 2]) {
-            Some(known) => known,
-            None => {
-                let whole = read_whole(self.io, &file).await?;
-                let _turn = self.parsing.acquire().await;
-                let task = parse::<T>(self.io.clone(), file.clone(), whole, rows.is_none());
-                let parsed = SpawnedTask::spawn(task).await;
-                let records = Arc::new(parsed.map_err(|_| damaged(&file, "it is damaged"))??);
-                (self.io).cache(&[&file], [0; 2], records.clone(), records.bytes);
-                records
-            }
-        };
-        if let Some(rows) = rows.filter(|rows| *rows != records.rows.len()) {
-            let found = records.rows.len();
-            let cause = format!("it has {found} entries, but its list says {rows}");
-            return Err(damaged(&file, cause));
-        }
-        let reserved = self.io.memory().try_reserve(records.bytes);
-        self.held.lock().push(reserved.map_err(in_file(&file))?);
-        Ok(records)
-    }
-}
-
-async fn parse<T: Record>(
-    io: RelationIo,
-    file: File,
-    whole: Bytes,
-    recount: bool,
-) -> Result<Records<T>> {
-    let source = Source::new(&io, &file, Some(whole.clone()));
-    let mut batches = if whole.starts_with(avro::MAGIC) {
-        avro::read(source, None, recount).await?
-    } else if whole.starts_with(orc::MAGIC) {
-        orc::read(source, None).await?
-    } else if whole.starts_with(PARQUET_MAGIC) {
-        let reader = decoding(&file, || ParquetRecordBatchReader::try_new(whole, 1024))?;
-        let file = file.clone();
-        stream::iter(reader.map(move |batch| decoding(&file, || batch))).boxed()
-    } else {
-        return Err(damaged(&file, "it is not Avro, ORC or Parquet"));
-    };
-    let (mut rows, mut reserved) = (Vec::new(), io.memory().empty());
-    while let Some(batch) = batches.try_next().await? {
-        let batch: RecordBatch = batch;
-        let used = |array: &ArrayRef| array.to_data().get_slice_memory_size().unwrap_or(0);
-        let bytes = batch.columns().iter().map(used).sum::<usize>();
-        let bytes = bytes + batch.num_rows() * size_of::<T>();
-        reserved.try_grow(bytes as u64).map_err(in_file(&file))?;
-        rows.extend(decoding(&file, || T::read(&Columns(batch.into()), &file))?);
-    }
-    let bytes = reserved.bytes();
-    Ok(Records { rows, bytes })
 }
 
 /// The files that are left once every entry has been applied, in the order of their adding.
@@ -318,9 +246,4 @@ impl Record for IndexFile {
         };
         columns.rows().map(row).collect()
     }
-}
-
-/// The same throughout one process.
-pub(super) fn hash_of(value: impl std::hash::Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::{Int64Type, SchemaRef};
-use async_trait::async_trait;
+use arrow::datatypes::Int64Type;
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::LogicalPlanBuilder;
@@ -15,15 +14,15 @@ use datafusion::physical_plan::common::collect;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use trawl_resources::{Budget, Forecaster, Live, Outcome, Registry, Result};
-use trawl_scanner::format::{Contents, Format, OwnSplits, Predicate, RelationIo, Table};
-use trawl_scanner::storage::{File, Listing};
-use trawl_scanner::{Grant, RelationSpec, ScanContext, ScanMeter, Scanner};
+use trawl_resources::{Budget, Live, Outcome, Registry};
+use trawl_scanner::format::{Format, OwnSplits};
+use trawl_scanner::{RelationSpec, ScanContext, Scanner};
 
 use super::TsFile;
+use crate::shipped::Shipped;
 
 /// A device, a measurement, and one chunk's times and values.
 type Series = (String, &'static str, Vec<(i64, i64)>);
@@ -167,14 +166,7 @@ impl Scene {
     /// after all others. Asserts that nothing is held afterwards.
     async fn scan(&self, fragments: usize, rng: &mut StdRng) -> Vec<Vec<RecordBatch>> {
         let query = self.registry.begin(None);
-        let context = ScanContext {
-            attempt: query.next_attempt().unwrap(),
-            memory: self.budget.share(1 << 30),
-            grant: Grant::everything(),
-            shortcuts: true,
-            stats: Arc::default(),
-            meter: ScanMeter::new(Forecaster::new(0, 1), None),
-        };
+        let context = ScanContext::for_test(query.next_attempt().unwrap(), &self.budget);
         let spec = RelationSpec {
             paths: vec![self.dir.path().to_str().unwrap().into()],
             format: Some("tsfile".into()),
@@ -253,60 +245,17 @@ async fn ten_thousand_uneven_devices_are_each_read_once_by_fragments_that_start_
     }
 }
 
-/// Sends the splits over the wire before they are read.
-struct Shipped<T>(T);
-
-#[async_trait]
-impl Format for Shipped<TsFile> {
-    fn name(&self) -> &'static str {
-        self.0.name()
-    }
-
-    fn arguments(&self) -> &'static [&'static str] {
-        self.0.arguments()
-    }
-
-    fn detects(&self, listing: &Listing, first: Option<&File>) -> bool {
-        self.0.detects(listing, first)
-    }
-
-    async fn open(
-        &self,
-        io: &RelationIo,
-        paths: &[String],
-        arguments: &[(String, String)],
-    ) -> Result<Box<dyn Table>> {
-        Ok(Box::new(Shipped(self.0.open(io, paths, arguments).await?)))
-    }
-
-    fn decode(&self, encoded: &RawValue) -> Result<Arc<dyn OwnSplits>> {
-        self.0.decode(encoded)
-    }
-}
-
-#[async_trait]
-impl Table for Shipped<Box<dyn Table>> {
-    fn schema(&self) -> SchemaRef {
-        self.0.schema()
-    }
-
-    async fn contents(&self, io: &RelationIo, predicate: &Predicate) -> Result<Contents> {
-        let mut contents = self.0.contents(io, predicate).await?;
-        let splits = contents.own.take().unwrap();
-        assert!(splits.count() > 2, "the large device is cut");
-        let last = splits.count() - 1;
-        let alone = splits.encode(&[last])?;
-        assert_eq!(TsFile.decode(&alone)?.file(0), splits.file(last));
-        for (path, wrong) in [("/0", json!(99)), ("/1/times/bytes/end", json!(u64::MAX))] {
-            let mut forged: Value = serde_json::from_str(alone.get()).unwrap();
-            *forged
-                .pointer_mut(&format!("/splits/0/0/groups/0{path}"))
-                .unwrap() = wrong;
-            assert!(TsFile.decode(&to_raw_value(&forged).unwrap()).is_err());
-        }
-        let all: Vec<_> = (0..=last).rev().collect();
-        contents.own = Some(TsFile.decode(&splits.encode(&all)?)?);
-        Ok(contents)
+fn are_cut_and_cannot_be_forged(splits: &dyn OwnSplits) {
+    assert!(splits.count() > 2, "the large device is cut");
+    let last = splits.count() - 1;
+    let alone = splits.encode(&[last]).unwrap();
+    assert_eq!(TsFile.decode(&alone).unwrap().file(0), splits.file(last));
+    for (path, wrong) in [("/0", json!(99)), ("/1/times/bytes/end", json!(u64::MAX))] {
+        let mut forged: Value = serde_json::from_str(alone.get()).unwrap();
+        *forged
+            .pointer_mut(&format!("/splits/0/0/groups/0{path}"))
+            .unwrap() = wrong;
+        assert!(TsFile.decode(&to_raw_value(&forged).unwrap()).is_err());
     }
 }
 
@@ -328,10 +277,11 @@ async fn the_newest_value_wins_in_a_device_that_is_cut_and_shipped() {
     };
     let file = |file: i64| (0..5).map(|nth| chunk(file * 5 + nth)).collect();
     let files: Vec<_> = (0..11).map(file).collect();
-    let batches = Scene::new(Shipped(TsFile), &files)
-        .scan(2, &mut rng)
-        .await
-        .concat();
+    let shipped = Shipped {
+        format: &TsFile,
+        inspect: are_cut_and_cannot_be_forged,
+    };
+    let batches = Scene::new(shipped, &files).scan(2, &mut rng).await.concat();
     let mut rows = Vec::new();
     for batch in &batches {
         let [times, a, b] = ["time", "a", "b"].map(|it| batch[it].as_primitive::<Int64Type>());

@@ -11,10 +11,10 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use parquet::arrow::ArrowWriter;
 use parquet::file::properties::WriterProperties;
-use trawl_resources::{Budget, Forecaster, Live, Outcome, Registry};
+use trawl_resources::{Budget, Live, Outcome, Registry};
 
 use super::*;
-use crate::{Grant, RelationSpec, ScanContext, ScanMeter, Scanner};
+use crate::{RelationSpec, ScanContext, Scanner};
 
 /// The file has `old` = 0 to 9, in row groups of four. The table calls that `n`, and has deleted
 /// the multiples of three.
@@ -60,7 +60,11 @@ impl Format for Toy {
         let file = ParquetFile {
             file: io.reader().find(paths).await?.remove(0).unwrap(),
             columns: Arc::new(ColumnMap {
-                stored: [("n".into(), "old".into())].into(),
+                mapped: Arc::new([MappedField {
+                    name: "n".into(),
+                    names: vec!["old".into()],
+                    ..MappedField::default()
+                }]),
                 constants: Some(WireBatch(
                     RecordBatch::try_from_iter([("part", text("file"))]).unwrap(),
                 )),
@@ -166,14 +170,7 @@ async fn run(mode: &str, sql: &str) -> String {
 
     let (registry, budget) = (Registry::default(), Budget::new(1 << 30));
     let query = registry.begin(None);
-    let context = ScanContext {
-        attempt: query.next_attempt().unwrap(),
-        memory: budget.share(1 << 30),
-        grant: Grant::everything(),
-        shortcuts: true,
-        stats: Arc::default(),
-        meter: ScanMeter::new(Forecaster::new(0, 1), None),
-    };
+    let context = ScanContext::for_test(query.next_attempt().unwrap(), &budget);
     let mut config = SessionConfig::new();
     crate::configure(config.options_mut());
     let state = SessionStateBuilder::new_with_default_features()
