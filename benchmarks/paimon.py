@@ -29,7 +29,6 @@ ROWS, APPENDS = 10_000_000, 10
 # After the first load, each commit rewrites every so-manyth key.
 UPDATE_STEPS = [5, 7]
 LEAST_RATIO, MOST_OVERHEAD = 2.0, 1.2
-REPEATS = 4
 RUST, PYTHON, FROM_START = "pypaimon, Rust reader", "pypaimon, Python reader", ", from process start to exit"
 COLUMNS = pa.schema(
     [
@@ -49,6 +48,8 @@ class Scan:
     columns: list[str]
     # A column, and its least and greatest wanted values.
     between: tuple[str, int, int] | None = None
+    # Trawl's time is that of so many more statements in one process. A short scan needs many to outweigh the start.
+    repeats: int = 4
 
     def sql(self, relation: str) -> str:
         sums = ", ".join(f"sum(octet_length({it}))" if it == "city" else f'sum("{it}")' for it in self.columns)
@@ -58,7 +59,7 @@ class Scan:
 
 SCANS = [
     Scan("every row and column", COLUMNS.names),
-    Scan("1% of the keys", ["id", "amount"], ("id", 4_200_000, 4_299_999)),
+    Scan("1% of the keys", ["id", "amount"], ("id", 4_200_000, 4_299_999), repeats=40),
     Scan("1% by another column", ["user", "amount"], ("user", 5000, 5999)),
 ]
 
@@ -155,9 +156,9 @@ def main() -> None:
             }
             for reader, relation in relations.items():
                 readers[reader + FROM_START] = partial(trawl, scan.sql(relation))
-                readers[reader] = partial(trawl, scan.sql(relation) * (1 + REPEATS))
+                readers[reader] = partial(trawl, scan.sql(relation) * (1 + scan.repeats))
             times = medians_ms(readers, args.rounds)
-            times |= {it: (times[it] - times[it + FROM_START]) / REPEATS for it in relations}
+            times |= {it: (times[it] - times[it + FROM_START]) / scan.repeats for it in relations}
             ratio = min(times.get(peer, math.inf) for peer in peers) / times["Trawl"]
             overhead = times["Trawl"] / times.get("Trawl, bare files", math.inf)
             is_met &= ratio >= LEAST_RATIO and overhead <= MOST_OVERHEAD

@@ -67,6 +67,22 @@ async fn statistics_prune_files_row_groups_and_pages() {
 }
 
 #[tokio::test]
+async fn a_column_decoded_for_a_few_pages_serves_later_conditions_and_the_output() {
+    let lake = Lake::new();
+    let rows = "select id, 'w' || id // 3 as word from range(60000) r(id)";
+    let pages = paged().set_max_row_group_row_count(None);
+    // The dictionaries are given up between the first and the second stretch of rows.
+    let pages = pages.set_dictionary_page_size_limit(20_000);
+    lake.write_with("t.parquet", &lake.batch(rows).await, pages.build());
+    let sql = "select id, word from T \
+               where (id between 150 and 420 or id between 30950 and 31250 or id > 59800) \
+               and id % 200 = 1 and word not like '%400' order by id";
+    let expected = ["201|w67", "401|w133", "31001|w10333", "59801|w19933"];
+    let pruned = figure(&lake, sql, &expected, "rows_page_pruned").await;
+    assert_eq!(pruned, 59_000.0);
+}
+
+#[tokio::test]
 async fn bloom_filters_prune_what_bounds_cannot() {
     let lake = numbers(
         paged()

@@ -4,12 +4,14 @@ mod decode;
 mod fetch;
 mod narrow;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use datafusion::error::Result;
 use trawl_resources::Reservation;
 
+use super::column::DecodedSpans;
 use super::fetched::Fetched;
 use super::layout::StoredColumn;
 use super::scan::{ParquetScan, SplitFile};
@@ -31,6 +33,8 @@ pub(super) struct GroupScan {
     fetched: Fetched,
     /// The inputs that are decoded in full, from the cache or for a second use.
     whole: Vec<Option<ArrayRef>>,
+    /// Those that are decoded for a second use only where the selection then had rows.
+    partial: HashMap<usize, Arc<DecodedSpans>>,
     memory: Reservation,
 }
 
@@ -58,6 +62,7 @@ impl GroupScan {
             is_filtered: false,
             fetched,
             whole,
+            partial: HashMap::new(),
             memory,
         }
     }
@@ -114,7 +119,7 @@ impl GroupScan {
         }
         let (outputs, batch_rows) = (scan.program.output_inputs(), scan.program.batch_rows);
         self.fetch(outputs).await?;
-        self.decode_whole(outputs, &|_| false)?;
+        self.decode_to_keep(outputs, &|_| false)?;
         let windows = self.windows(outputs, &self.selection, batch_rows)?;
         let first_id = scan.first_row_id(self.split, self.group);
         let mut ids = scan.program.row_ids.then(|| {
@@ -128,6 +133,7 @@ impl GroupScan {
         // From here the decoders and the windows hold what is still needed.
         self.fetched = Fetched::default();
         self.whole.clear();
+        self.partial.clear();
         let windows = windows.filter(|window| !matches!(window, Ok(Window { rows: 0, .. })));
         Ok(Box::new(windows.flat_map(move |window| {
             let program = &self.scan.program;

@@ -132,7 +132,7 @@ impl GroupScan {
                     .any(|later| later.inputs.contains(&input));
                 later || scan.program.output_inputs().contains(&input)
             };
-            self.decode_whole(&conjunct.inputs, &used_again)?;
+            self.decode_to_keep(&conjunct.inputs, &used_again)?;
             self.apply(conjunct)?;
         }
         Ok(())
