@@ -49,6 +49,7 @@ pub(super) struct DataFile {
     #[serde(deserialize_with = "from_uri")]
     pub path: String,
     pub partition_values: Option<Texts>,
+    pub size: Option<u64>,
     /// JSON, which is parsed only if a statement needs it.
     pub stats: Option<String>,
     pub deletion_vector: Option<Box<DeletionVector>>,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray, StructArray};
-use arrow::datatypes::{DataType, Field, FieldRef};
+use arrow::datatypes::{DataType, Field, FieldRef, UInt64Type};
 use arrow::json::writer::{EncoderOptions, NullableEncoder, make_encoder};
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
@@ -51,7 +51,7 @@ fn is_wanted(leaf: &ColumnDescriptor) -> bool {
     match (&**action, &**field) {
         // Decoded as nanoseconds, a bound outside 1677 to 2262 would wrap.
         (ADD, "stats_parsed") => leaf.physical_type() != Physical::INT96,
-        (ADD, "path" | "partitionValues" | "stats" | "deletionVector") => true,
+        (ADD, "path" | "size" | "partitionValues" | "stats" | "deletionVector") => true,
         (action, _) => matches!(action, "protocol" | "metaData" | "sidecar"),
     }
 }
@@ -79,6 +79,8 @@ fn take_in_files(add: &StructArray, files: &mut Vec<DataFile>) -> Result<(), Fai
         stored.map(|stored| conform(stored, &to)).transpose()
     };
     let paths = column("path", DataType::Utf8)?.ok_or("\"add\" has no \"path\"")?;
+    let sizes = column("size", DataType::UInt64)?;
+    let sizes = sizes.as_ref().map(|it| it.as_primitive::<UInt64Type>());
     let stats = column("stats", DataType::Utf8)?;
     let partitions = column("partitionValues", map_of(DataType::Utf8, DataType::Utf8))?;
 
@@ -95,6 +97,7 @@ fn take_in_files(add: &StructArray, files: &mut Vec<DataFile>) -> Result<(), Fai
         let vector = vectors.as_mut().and_then(|it| json_at(it, row));
         files.push(DataFile {
             path: decoded(path)?,
+            size: sizes.and_then(|it| it.is_valid(row).then(|| it.value(row))),
             partition_values: partitions.as_ref().and_then(|it| texts_at(it, row)),
             stats: (stats.map(str::to_owned)).or_else(|| json_at(parsed_stats.as_mut()?, row)),
             deletion_vector: vector.map(|it| serde_json::from_str(&it)).transpose()?,

@@ -19,6 +19,7 @@ pub(super) const READS_IN_FLIGHT: usize = 128;
 
 pub(super) struct Loaded {
     pub actions: Arc<Actions>,
+    pub was_cached: bool,
     _memory: Reservation,
 }
 
@@ -40,7 +41,9 @@ impl<'a> Loader<'a> {
     }
 
     pub async fn one(&self, file: &File) -> Result<Loaded> {
-        let actions = match self.io.cached::<Actions>(&[file], [0; 2]) {
+        let known = self.io.cached::<Actions>(&[file], [0; 2]);
+        let was_cached = known.is_some();
+        let actions = match known {
             Some(known) => known,
             None => {
                 let whole = read_whole(self.io, file).await?;
@@ -56,6 +59,7 @@ impl<'a> Loader<'a> {
         Ok(Loaded {
             _memory: reserved.map_err(in_file(file))?,
             actions,
+            was_cached,
         })
     }
 }

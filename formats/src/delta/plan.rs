@@ -10,6 +10,7 @@ use trawl_resources::Result;
 use trawl_scanner::format::{
     Bounds, ColumnMap, Contents, ParquetFile, Predicate, RelationIo, WireBatch,
 };
+use trawl_scanner::storage::File;
 
 use super::actions::DataFile;
 use super::schema::{Column, Columns};
@@ -40,16 +41,23 @@ pub(super) async fn contents(
         ..Contents::default()
     };
     if predicate.reads_only(|name| values.column_by_name(name).is_some())
-        && let Some(rows) = live_rows(&kept, values.num_rows())
+        && let Some(rows) = rows_by_partition(&kept, values.num_rows())
     {
         contents.own = Some(Arc::new(Counted::new(values, rows)));
         return Ok(contents);
     }
 
-    let files: Vec<_> = kept.iter().map(|(file, _)| *file).collect();
-    let paths: Vec<_> = files.iter().map(|it| table.root.join(&it.path)).collect();
+    let mut files: Vec<_> = kept.iter().map(|(file, _)| *file).collect();
+    if let Some(mut lacking) = predicate.enough_rows() {
+        let is_enough = |file: &&DataFile| {
+            lacking = lacking.saturating_sub(live_rows(file).unwrap_or(0));
+            lacking == 0
+        };
+        let last = files.iter().position(is_enough);
+        files.truncate(last.map_or(files.len(), |last| last + 1));
+    }
     let live = vectors::live_rows(io, &table.root, &files);
-    let (found, live) = try_join!(find_all(io, &paths), live)?;
+    let (found, live) = try_join!(find(io, table, &files), live)?;
     let mut maps = vec![None; values.num_rows()];
     for ((file, live), (_, partition)) in found.into_iter().zip(live).zip(kept) {
         let map = maps[partition].get_or_insert_with(|| {
@@ -57,7 +65,6 @@ pub(super) async fn contents(
                 mapped: columns.mapped.clone(),
                 constants: (values.num_columns() > 0)
                     .then(|| WireBatch(values.slice(partition, 1))),
-                ..ColumnMap::default()
             })
         });
         let columns = map.clone();
@@ -68,6 +75,19 @@ pub(super) async fn contents(
         });
     }
     Ok(contents)
+}
+
+async fn find(io: &RelationIo, table: &DeltaTable, files: &[&DataFile]) -> Result<Vec<File>> {
+    let paths: Vec<_> = files.iter().map(|it| table.root.join(&it.path)).collect();
+    let expected = (files.iter().zip(&paths))
+        .map(|(file, path)| Some((path.clone(), ParquetFile::first_read(file.size?))));
+    if !table.snapshot.is_known()
+        && let Some(expected) = expected.collect::<Option<Vec<_>>>()
+        && let Some(found) = io.find_reading(&expected).await?.into_iter().collect()
+    {
+        return Ok(found);
+    }
+    find_all(io, &paths).await
 }
 
 fn may_match(
@@ -100,13 +120,16 @@ fn may_match(
     predicate.may_match(&rows, &|name| named.get(name)?.clone())
 }
 
-/// The live rows of each partition, if the log counts those of every file.
-fn live_rows(files: &[Placed], partitions: usize) -> Option<Vec<usize>> {
+fn live_rows(file: &DataFile) -> Option<usize> {
+    let deleted = file.deletion_vector.as_ref().map_or(0, |it| it.cardinality);
+    Statistics::of(file).num_records?.checked_sub(deleted)
+}
+
+/// `None` unless the log counts the rows of every file.
+fn rows_by_partition(files: &[Placed], partitions: usize) -> Option<Vec<usize>> {
     let mut rows = vec![0_usize; partitions];
     for (file, partition) in files {
-        let deleted = file.deletion_vector.as_ref().map_or(0, |it| it.cardinality);
-        let live = Statistics::of(file).num_records?.checked_sub(deleted)?;
-        rows[*partition] = rows[*partition].checked_add(live)?;
+        rows[*partition] = rows[*partition].checked_add(live_rows(file)?)?;
     }
     Some(rows)
 }

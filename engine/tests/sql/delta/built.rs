@@ -22,6 +22,8 @@ async fn assert_ids(lake: &Lake, from: &str, ids: &[&str]) {
         lake.expect(&sql, ids).await;
         let count = format!("select count(*) from {from}");
         lake.expect(&count, &[&ids.len().to_string()]).await;
+        let limited = format!("select id from {from} limit {}", ids.len());
+        assert_eq!(lake.rows(&limited).await.len(), ids.len());
     }
 }
 

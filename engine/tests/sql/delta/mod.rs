@@ -165,24 +165,21 @@ async fn a_table_is_recognised_by_path_and_in_a_catalog() {
 
 #[tokio::test]
 async fn a_bucket_is_asked_only_for_the_files_that_are_needed() {
-    let bucket = Bucket::new();
-    let _alone = bucket.lake.alone();
-    for (path, bytes) in files_under(format!("{WAREHOUSE}/db/odd_parts")) {
-        bucket.s3.put(&format!("t/{path}"), bytes);
-    }
-    let from = bucket.files("t", "");
-    for (sql, rows, files) in [
-        (format!("select count(*) from {from}"), "3", 0),
-        (format!("select max(text) from {from}"), "地区", 0),
-        (
-            format!("select id from {from} where text like 'a%'"),
-            "0",
-            1,
-        ),
+    for (query, rows, files) in [
+        ("select count(*) from T", "3", 0),
+        ("select max(text) from T", "地区", 0),
+        ("select id from T where text like 'a%'", "0", 1),
+        ("select id < 2 from T limit 1", "true", 1),
     ] {
+        let bucket = Bucket::new();
+        let _alone = bucket.lake.alone();
+        for (path, bytes) in files_under(format!("{WAREHOUSE}/db/odd_parts")) {
+            bucket.s3.put(&format!("t/{path}"), bytes);
+        }
+        let sql = query.replace('T', &bucket.files("t", ""));
         bucket.lake.expect(&sql, &[rows]).await;
         let requests = bucket.s3.take_requests().into_iter();
-        let reads = requests.filter(|it| it.is_read() && !it.key.contains("_delta_log"));
-        assert_eq!(reads.count(), files, "{sql}");
+        let of_data = requests.filter(|it| !it.is_listing && !it.key.contains("_delta_log"));
+        assert_eq!(of_data.count(), files, "{query}");
     }
 }

@@ -6,7 +6,7 @@ use trawl_scanner::testing::S3Server;
 
 use super::mock::Mock;
 use super::{COUNT, loaded, metadata, on_disk, start};
-use crate::harness::Lake;
+use crate::harness::{Lake, files_under};
 
 fn in_bucket(s3: &S3Server, metadata: &Value) -> Value {
     s3.put("t/metadata/v1.metadata.json", metadata.to_string());
@@ -62,6 +62,33 @@ async fn the_nearest_vended_keys_are_used_unless_the_catalog_has_its_own() {
     lake.expect(&format!("{}; {COUNT}", mock.create(&own)), &["0"])
         .await;
     assert!(!mock.state().requests.pop().unwrap().1);
+}
+
+#[tokio::test]
+async fn workers_read_any_state_of_a_table_with_the_vended_keys() {
+    let (lake, mock, s3) = (Lake::with_workers(), Mock::start().await, S3Server::start());
+    let (access, secret) = s3.keys();
+    let fixture = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../fixtures/iceberg/db/evolved"
+    );
+    for (path, bytes) in files_under(fixture) {
+        s3.put(&format!("db/evolved/{path}"), &bytes);
+        if path.ends_with(".metadata.json") {
+            let table = json!({
+                "metadata-location": format!("s3://bucket/db/evolved/{path}"), "config": place(&s3),
+                "metadata": serde_json::from_slice::<Value>(&bytes).unwrap(),
+                "storage-credentials": [{"prefix": "s3://bucket/db", "config": keys(access, secret)}],
+            });
+            mock.add(&["db"], "t", table);
+        }
+    }
+    let both = "select id, now.a, old.a from c.db.t@options('allow-moved-paths' = true) now \
+                left join c.db.t@options('allow-moved-paths' = true, 'scan.tag-name' = 'first') old \
+                using (id) order by id";
+    let rows = ["1|21|11", "2|NULL|NULL", "3|1099511627776|NULL"];
+    lake.expect(&format!("{}; {both}", mock.create("")), &rows)
+        .await;
 }
 
 #[tokio::test]
