@@ -73,16 +73,6 @@ pub(crate) fn missing(path: &str) -> Error {
     Error::bad_data(format!("the table's file '{path}' is missing"))
 }
 
-/// `listed_bytes` is the size that the file's manifest gives.
-pub(crate) fn check_size(file: &File, listed_bytes: u64) -> Result<()> {
-    let size = file.size();
-    if size < listed_bytes {
-        let cause = format!("it has {size} bytes, but its manifest says {listed_bytes}");
-        return Err(damaged(file, format_args!("it is cut off: {cause}")));
-    }
-    Ok(())
-}
-
 /// Hadoop's `file:/a` is a plain path, with nothing in it escaped.
 pub(crate) fn without_file_scheme(path: &str) -> &str {
     let local = path.strip_prefix("file://").or(path.strip_prefix("file:"));

@@ -22,6 +22,9 @@ const MOST_BYTES: u64 = 1 << 30;
 const INFLATED_AT_ONCE_BYTES: u64 = 1 << 20;
 const NAME_MAPPING: &str = "schema.name-mapping.default";
 
+/// Some writers take it to be unsigned.
+pub(super) type SnapshotId = i128;
+
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) struct Metadata {
@@ -35,7 +38,7 @@ pub(super) struct Metadata {
     partition_spec: Option<Vec<PartitionField>>,
     partition_specs: Option<Vec<Spec>>,
     properties: Option<BTreeMap<String, Value>>,
-    current_snapshot_id: Option<i64>,
+    current_snapshot_id: Option<SnapshotId>,
     snapshots: Option<Vec<Snapshot>>,
     snapshot_log: Option<Vec<Logged>>,
     refs: Option<HashMap<String, Reference>>,
@@ -65,8 +68,8 @@ pub(super) struct PartitionField {
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) struct Snapshot {
-    snapshot_id: i64,
-    pub parent_snapshot_id: Option<i64>,
+    snapshot_id: SnapshotId,
+    pub parent_snapshot_id: Option<SnapshotId>,
     timestamp_ms: i64,
     pub schema_id: Option<i32>,
     pub manifest_list: Option<String>,
@@ -91,14 +94,14 @@ pub(super) struct Summary {
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
 struct Logged {
-    snapshot_id: i64,
+    snapshot_id: SnapshotId,
     timestamp_ms: i64,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
 struct Reference {
-    snapshot_id: i64,
+    snapshot_id: SnapshotId,
     r#type: String,
 }
 
@@ -184,29 +187,29 @@ impl Metadata {
         Ok(found.ok_or_else(lacking)?)
     }
 
-    pub fn current_snapshot_id(&self) -> Option<i64> {
+    pub fn current_snapshot_id(&self) -> Option<SnapshotId> {
         let current = self.current_snapshot_id.filter(|id| *id != -1);
         current.or_else(|| self.reference("branch", "main"))
     }
 
-    pub fn snapshot(&self, id: i64) -> Option<&Snapshot> {
+    pub fn snapshot(&self, id: SnapshotId) -> Option<&Snapshot> {
         let mut all = self.snapshots.iter().flatten();
         all.rfind(|snapshot| snapshot.snapshot_id == id)
     }
 
     /// `kind` is `tag` or `branch`.
-    pub fn reference(&self, kind: &str, name: &str) -> Option<i64> {
+    pub fn reference(&self, kind: &str, name: &str) -> Option<SnapshotId> {
         let found = self.refs.as_ref()?.get(name)?;
         (found.r#type.eq_ignore_ascii_case(kind)).then_some(found.snapshot_id)
     }
 
     /// The snapshot that was current then, though it may have been rolled back since.
-    pub fn current_at(&self, millis: i64) -> Option<i64> {
+    pub fn current_at(&self, millis: i64) -> Option<SnapshotId> {
         let mut log = self.snapshot_log.iter().flatten();
         Some(log.rfind(|it| it.timestamp_ms <= millis)?.snapshot_id)
     }
 
-    pub fn ancestor_at(&self, head: i64, millis: i64) -> Option<i64> {
+    pub fn ancestor_at(&self, head: SnapshotId, millis: i64) -> Option<SnapshotId> {
         let parent = |it: &&Snapshot| self.snapshot(it.parent_snapshot_id?);
         let line = std::iter::successors(self.snapshot(head), parent);
         // A damaged line may be a circle.

@@ -10,7 +10,7 @@ use trawl_scanner::storage::File;
 use super::discovery::Found;
 use super::manifest::Entry;
 use super::selectors::ALLOW_MOVED_PATHS;
-use crate::source::{check_size, missing, without_file_scheme};
+use crate::source::{missing, without_file_scheme};
 
 /// Fetched of a metadata file of unknown size. More would take longer than a second request.
 pub(super) const GUESSED_BYTES: u64 = 2 << 20;
@@ -18,7 +18,6 @@ pub(super) const GUESSED_BYTES: u64 = 2 << 20;
 /// A file as the metadata names it.
 pub(super) struct Sought<'a> {
     path: &'a str,
-    bytes: Option<u64>,
     /// What is likely to be read of it first.
     first_read: Range<u64>,
 }
@@ -28,14 +27,12 @@ impl<'a> Sought<'a> {
         Self {
             first_read: 0..bytes.unwrap_or(GUESSED_BYTES),
             path,
-            bytes,
         }
     }
 
     pub fn of(entry: &'a Entry) -> Self {
         Self {
             path: &entry.path,
-            bytes: Some(entry.bytes),
             first_read: ParquetFile::first_read(entry.bytes),
         }
     }
@@ -50,11 +47,11 @@ pub(super) struct Paths {
     is_known: bool,
 }
 
-/// Hadoop has three names for S3.
+/// One spelling of a path. Hadoop has three names for S3.
 fn usual(path: &str) -> String {
     match path.split_once("://") {
         Some(("s3a" | "s3n", rest)) => format!("s3://{rest}"),
-        _ => without_file_scheme(path).to_owned(),
+        _ => (without_file_scheme(path).trim_start_matches("./")).to_owned(),
     }
 }
 
@@ -83,7 +80,7 @@ impl Paths {
         moved.unwrap_or(path)
     }
 
-    /// The files, which must all be there, and whole.
+    /// The files, which must all be there. Tools that rewrite paths leave sizes stale, so those are only hints.
     pub async fn find(&self, io: &RelationIo, sought: &[Sought<'_>]) -> Result<Vec<File>> {
         let paths: Vec<_> = sought.iter().map(|it| self.resolve(it.path)).collect();
         let find = async {
@@ -100,13 +97,8 @@ impl Paths {
         let found = find
             .await
             .map_err(|error| self.advising(&paths[0], error))?;
-        let checked = |((file, path), sought): ((Option<File>, &String), &Sought)| {
-            let file = file.ok_or_else(|| self.advising(path, missing(path)))?;
-            check_size(&file, sought.bytes.unwrap_or(0))?;
-            Ok(file)
-        };
-        let found = found.into_iter().zip(&paths).zip(sought);
-        found.map(checked).collect()
+        let found = found.into_iter().zip(&paths);
+        (found.map(|(file, path)| file.ok_or_else(|| self.advising(path, missing(path))))).collect()
     }
 
     fn advising(&self, path: &str, error: Error) -> Error {

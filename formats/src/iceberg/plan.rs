@@ -39,13 +39,13 @@ pub(super) async fn contents(
     let reader = SnapshotReader::new(io, table);
     let mut manifests = reader.manifests(snapshot).await?;
     let listed = data_files_in(&manifests);
-    pruning::manifests(&mut manifests, predicate, &columns);
+    pruning::manifests(&mut manifests, predicate, (&columns, names.as_ref()));
     let entries = enough_entries(&reader, &manifests, predicate).await?;
 
     let (mut files, deletes): (Vec<_>, Vec<_>) = (live_files(&manifests, &entries)?.into_iter())
         .partition(|file| file.entry.content == Content::Data);
     let unpruned = files.len() + listed - data_files_in(&manifests);
-    pruning::files(&mut files, predicate, &columns)?;
+    pruning::files(&mut files, predicate, (&columns, names.as_ref()))?;
     let files_pruned = unpruned - files.len();
     let deletes = Deletes::new(&deletes)?;
     let applied = files.iter().map(|file| deletes.of(file));

@@ -56,7 +56,6 @@ impl<'a> Projection<'a> {
         let map = Arc::new(ColumnMap {
             constants: (row.num_columns() > 0).then_some(WireBatch(row)),
             mapped,
-            ..ColumnMap::default()
         });
         self.maps.insert(partition.key(), map.clone());
         Ok(map)
@@ -73,7 +72,7 @@ impl<'a> Projection<'a> {
         }
         Arc::new(ColumnMap {
             mapped: self.mapped.iter().map(required).collect(),
-            ..ColumnMap::default()
+            constants: None,
         })
     }
 }

@@ -7,11 +7,14 @@ use trawl_resources::Result;
 use trawl_scanner::format::{Bounds, Predicate};
 
 use super::datum::{self, Datum};
-use super::metadata::PartitionField;
+use super::metadata::{NameMapping, PartitionField};
 use super::partitions::{constants, distinct};
 use super::snapshot::{Listed, Live};
 use super::transform::{Transform, bucket_hash};
 use super::types::{Field, Type};
+
+/// Those that a statement reads, and the table's name mapping.
+type Columns<'a> = (&'a [Field], Option<&'a NameMapping>);
 
 /// What is known of some values.
 struct Span {
@@ -185,8 +188,11 @@ fn hashes(predicate: &Predicate, column: &Field) -> Option<Vec<u32>> {
     values.collect()
 }
 
-fn retain<C: Container>(containers: &mut Vec<C>, predicate: &Predicate, columns: &[Field]) {
-    let named = || columns.iter().filter(|it| predicate.names(&it.name));
+fn retain<C: Container>(containers: &mut Vec<C>, predicate: &Predicate, (columns, names): Columns) {
+    // A column that was taken out of the mapping is NULL in imported files, whatever their bounds say.
+    let is_mapped =
+        |it: &&Field| names.is_none_or(|names| names.get(&it.id).is_some_and(|it| !it.is_empty()));
+    let named = || (columns.iter().filter(is_mapped)).filter(|it| predicate.names(&it.name));
     for column in named() {
         let is_in_buckets = |it: &PartitionField| matches!(it.transform, Transform::Bucket(_));
         if containers
@@ -213,13 +219,13 @@ fn retain<C: Container>(containers: &mut Vec<C>, predicate: &Predicate, columns:
     containers.retain(|_| verdicts.next() != Some(false));
 }
 
-pub(super) fn manifests(manifests: &mut Vec<Listed>, predicate: &Predicate, columns: &[Field]) {
+pub(super) fn manifests(manifests: &mut Vec<Listed>, predicate: &Predicate, columns: Columns) {
     if !predicate.is_empty() {
         retain(manifests, predicate, columns);
     }
 }
 
-pub(super) fn files(files: &mut Vec<Live>, predicate: &Predicate, columns: &[Field]) -> Result<()> {
+pub(super) fn files(files: &mut Vec<Live>, predicate: &Predicate, columns: Columns) -> Result<()> {
     if predicate.is_empty() {
         return Ok(());
     }
@@ -231,7 +237,7 @@ pub(super) fn files(files: &mut Vec<Live>, predicate: &Predicate, columns: &[Fie
     let mut is_wanted = vec![true; partitions.len()];
     for of_spec in order.chunk_by(|a, b| partitions[*a].spec_id == partitions[*b].spec_id) {
         let alike: Vec<_> = of_spec.iter().map(|at| partitions[*at]).collect();
-        let verdicts = predicate.may_keep(&constants(&alike, columns)?);
+        let verdicts = predicate.may_keep(&constants(&alike, columns.0)?);
         (of_spec.iter().zip(&verdicts)).for_each(|(at, verdict)| is_wanted[*at] = verdict);
     }
     let mut places = places.into_iter();

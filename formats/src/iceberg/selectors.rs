@@ -4,7 +4,7 @@ use arrow::compute::kernels::cast_utils::string_to_datetime;
 use chrono::Utc;
 use trawl_resources::{Error, Result};
 
-use super::metadata::{Metadata, Snapshot};
+use super::metadata::{Metadata, Snapshot, SnapshotId};
 use super::types::Field;
 
 const SNAPSHOT_ID: &str = "scan.snapshot-id";
@@ -42,7 +42,7 @@ pub(super) struct Selectors<'a> {
 
 #[derive(Clone, Copy)]
 enum Moment<'a> {
-    Snapshot(i64),
+    Snapshot(SnapshotId),
     Tag(&'a str),
     Millis(i64),
 }
@@ -57,11 +57,11 @@ impl<'a> Selectors<'a> {
         };
         for (key, value) in arguments {
             let not = |what| Error::invalid(format!("'{key}' must be {what}, not '{value}'"));
-            let number = || value.parse().map_err(|_| not("a whole number"));
+            let not_whole = |_| not("a whole number");
             let moment = match key.as_str() {
-                SNAPSHOT_ID | FROM_ID => Moment::Snapshot(number()?),
+                SNAPSHOT_ID | FROM_ID => Moment::Snapshot(value.parse().map_err(not_whole)?),
                 TAG_NAME => Moment::Tag(value),
-                TIMESTAMP_MILLIS => Moment::Millis(number()?),
+                TIMESTAMP_MILLIS => Moment::Millis(value.parse().map_err(not_whole)?),
                 FROM_TIMESTAMP => {
                     let time = string_to_datetime(&Utc, value).map_err(|_| not("a timestamp"))?;
                     Moment::Millis(time.timestamp_millis())

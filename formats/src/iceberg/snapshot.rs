@@ -139,7 +139,7 @@ impl<'a> SnapshotReader<'a> {
         let sought: Vec<_> = (sought.map(|it| Sought::whole(&it.path, Some(it.bytes)))).collect();
         let files = self.table.paths.find(self.reader.io, &sought).await?;
         let columns = [false, true].map(|a| [false, true].map(|b| Entry::columns(a, b)));
-        let requests = files.into_iter().zip(manifests).map(|(file, it)| {
+        let requests = files.iter().cloned().zip(manifests).map(|(file, it)| {
             let (has_partition, metrics) =
                 (!it.spec.is_empty(), with_metrics || it.manifest.has_deletes);
             Request {
@@ -148,7 +148,21 @@ impl<'a> SnapshotReader<'a> {
                 columns: Some(columns[usize::from(has_partition)][usize::from(metrics)].clone()),
             }
         });
-        self.reader.all(requests.collect()).await
+        let entries = self.reader.all::<Entry>(requests.collect()).await?;
+        for ((file, entries), Listed { manifest, .. }) in files.iter().zip(&entries).zip(manifests)
+        {
+            let live = entries
+                .rows
+                .iter()
+                .filter(|it| it.status != Status::Deleted);
+            let (size, listed) = (file.size(), manifest.bytes);
+            if size < listed && manifest.live_files.is_none_or(|files| live.count() < files) {
+                let cause =
+                    format!("it is cut off: it has {size} bytes, but its list says {listed}");
+                return Err(damaged(file, cause));
+            }
+        }
+        Ok(entries)
     }
 }
 

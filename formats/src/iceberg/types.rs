@@ -199,7 +199,12 @@ impl Type {
 }
 
 pub(super) fn arrow_schema(columns: &[Field]) -> SchemaRef {
-    let field = |it: &Field| arrow_types::Field::new(&it.name, it.kind.arrow(), true);
+    let field = |it: &Field| {
+        let note = matches!(it.kind, Type::Uuid).then_some(trawl_scanner::UUID_NOTE);
+        let notes = note.map(|note| (note.to_owned(), String::new()));
+        arrow_types::Field::new(&it.name, it.kind.arrow(), true)
+            .with_metadata(notes.into_iter().collect())
+    };
     let fields: Vec<_> = columns.iter().map(field).collect();
     Arc::new(arrow_types::Schema::new(fields))
 }

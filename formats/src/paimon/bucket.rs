@@ -5,7 +5,9 @@ use trawl_scanner::format::Predicate;
 
 use super::binary_row::{INLINE, WORD, header_bytes};
 use super::schema::Schema;
+use crate::murmur::murmur3;
 
+const SEED: u32 = 42;
 const MOST_KEYS: usize = 1024;
 
 /// The hashes of all the bucket keys that `predicate` allows in files written under `written`, if it
@@ -36,7 +38,9 @@ pub(super) fn hashes(table: &Schema, written: &Schema, predicate: &Predicate) ->
         let longer = |key| values.iter().map(move |value| [key, &[value][..]].concat());
         keys = keys.iter().map(Vec::as_slice).flat_map(longer).collect();
     }
-    keys.iter().map(|key| Some(murmur(&row(key)?))).collect()
+    keys.iter()
+        .map(|key| Some(murmur3(&row(key)?, SEED) as i32))
+        .collect()
 }
 
 pub(super) fn bucket(hash: i32, buckets: i64) -> i64 {
@@ -70,17 +74,4 @@ fn row(key: &[&ScalarValue]) -> Option<Vec<u8>> {
         row[header + at * WORD..][..WORD].copy_from_slice(&word);
     }
     Some(row)
-}
-
-/// MurmurHash3 of whole words, with Paimon's seed.
-fn murmur(row: &[u8]) -> i32 {
-    let mix = |hash: u32, word: &[u8; 4]| {
-        let word = u32::from_le_bytes(*word).wrapping_mul(0xcc9e_2d51);
-        let hash = hash ^ word.rotate_left(15).wrapping_mul(0x1b87_3593);
-        (hash.rotate_left(13).wrapping_mul(5)).wrapping_add(0xe654_6b64)
-    };
-    let hash = row.as_chunks().0.iter().fold(42, mix) ^ row.len() as u32;
-    let hash = (hash ^ hash >> 16).wrapping_mul(0x85eb_ca6b);
-    let hash = (hash ^ hash >> 13).wrapping_mul(0xc2b2_ae35);
-    (hash ^ hash >> 16) as i32
 }

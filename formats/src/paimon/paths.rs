@@ -8,7 +8,6 @@ use arrow::datatypes::{DataType, TimeUnit};
 use arrow::util::display::array_value_to_string;
 use chrono::{DateTime, NaiveDateTime, Timelike};
 use datafusion::common::ScalarValue;
-use trawl_options::redact_url;
 use trawl_resources::{Error, ErrorKind, Result};
 use trawl_scanner::format::RelationIo;
 use trawl_scanner::storage::File;
@@ -16,22 +15,10 @@ use trawl_scanner::storage::File;
 use super::state::State;
 use super::types::{Column, Type};
 use super::{bad_values, binary_row};
+use crate::source::{missing, without_file_scheme};
 
 pub(super) const POSTPONED_BUCKET: i64 = -2;
 const ESCAPED: &str = "\"#%'*/:=?\\{}[]^";
-
-/// The file at each path, which must be there.
-pub(super) async fn find_all(io: &RelationIo, paths: &[String]) -> Result<Vec<File>> {
-    let found = io.reader().find(paths).await?.into_iter().zip(paths);
-    found
-        .map(|(file, path)| file.ok_or_else(|| missing(path)))
-        .collect()
-}
-
-fn missing(path: &str) -> Error {
-    let path = redact_url(path);
-    Error::bad_data(format!("the table's file '{path}' is missing"))
-}
 
 /// How a writer spells a partition's values.
 #[derive(Clone, Copy, PartialEq)]
@@ -126,7 +113,7 @@ impl<'a> Paths<'a> {
         let root = &self.state.root;
         let data = match self.state.schema.option("data-file.path-directory") {
             Some(folder) if folder.starts_with('/') || folder.contains(":/") => {
-                format!("{}/", location(folder).trim_end_matches('/'))
+                format!("{}/", without_file_scheme(folder).trim_end_matches('/'))
             }
             Some(folder) => format!("{root}{}/", folder.trim_end_matches('/')),
             None => root.clone(),
@@ -138,7 +125,7 @@ impl<'a> Paths<'a> {
                         external_path,
                     }: &Named<'n>| {
             let (partition, bucket) = match (external_path, place) {
-                (Some(path), _) => return Ok(location(path).to_owned()),
+                (Some(path), _) => return Ok(without_file_scheme(path).to_owned()),
                 (None, None) => return Ok(format!("{root}index/{name}")),
                 (None, Some(place)) => *place,
             };
@@ -175,12 +162,6 @@ impl<'a> Paths<'a> {
         }
         Ok(folder)
     }
-}
-
-/// Hadoop's `file:/a` is a plain path, with nothing in it escaped.
-fn location(path: &str) -> &str {
-    let local = path.strip_prefix("file://").or(path.strip_prefix("file:"));
-    local.filter(|rest| rest.starts_with('/')).unwrap_or(path)
 }
 
 /// The one value of `array`; empty for NULL.

@@ -7,7 +7,7 @@ use futures::try_join;
 use trawl_resources::{Error, Result};
 use trawl_scanner::format::{ColumnMap, Contents, Predicate, RelationIo, WireBatch};
 
-use super::data_file::{DataFile, Encoding, extension};
+use super::data_file::{DataFile, extension};
 use super::manifest::{Entry, Manifests, surviving};
 use super::merge::{Rules, Section};
 use super::paths::Paths;
@@ -16,6 +16,7 @@ use super::sections::{Levels, Runs, are_in_sequence};
 use super::splits::{Split, Splits, Work};
 use super::state::State;
 use super::{binary_row, deletions, pruning};
+use crate::rows::Encoding;
 use crate::source::in_file;
 
 pub(super) async fn contents(
@@ -123,12 +124,7 @@ fn kept<T: Copy>(all: &[T], verdicts: impl IntoIterator<Item = bool>) -> Vec<T> 
 }
 
 fn check(entry: &Entry, size: u64) -> Result<()> {
-    if Encoding::of(&entry.name).is_none() {
-        let format = extension(&entry.name);
-        return Err(Error::invalid(format!(
-            "the file format '{format}' is not supported"
-        )));
-    }
+    Encoding::named(extension(&entry.name))?;
     if size < entry.bytes.try_into().unwrap_or(0) {
         return Err(Error::bad_data(format!(
             "it is cut off: it has {size} bytes, but its manifest says {}",

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Float64Type};
 use trawl_resources::Result;
 use trawl_scanner::format::{Bounds, Predicate};
 
-use super::data_file::Encoding;
+use super::data_file::extension;
 use super::manifest::{Entry, Manifest};
 use super::manifest_columns::Statistics;
 use super::schema::Schemas;
@@ -152,7 +152,7 @@ fn has_bounds(file: &Entry, column: &Column, schemas: &Schemas) -> bool {
     stored.is_some_and(|stored| stored.kind == column.kind)
         && match column.kind {
             Type::Array(_) | Type::Map(..) | Type::Row(_) => false,
-            Type::Timestamp { .. } => Encoding::of(&file.name) != Some(Encoding::Orc),
+            Type::Timestamp { .. } => extension(&file.name) != "orc",
             _ => true,
         }
 }

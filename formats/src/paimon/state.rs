@@ -12,9 +12,8 @@ use trawl_resources::{Error, Result};
 use trawl_scanner::format::RelationIo;
 use trawl_scanner::storage::File;
 
-use super::paths::find_all;
 use super::schema::{Schema, Schemas};
-use crate::source::{damaged, in_file, read_whole};
+use crate::source::{damaged, find_all, in_file, read_whole};
 
 const SNAPSHOT_ID: &str = "scan.snapshot-id";
 const TAG_NAME: &str = "scan.tag-name";

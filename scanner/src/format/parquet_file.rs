@@ -1,6 +1,5 @@
 //! A Parquet file as a table format sees it: under other names, and without its deleted rows.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -25,15 +24,11 @@ impl ParquetFile {
     }
 }
 
-/// Where a file has the table's columns. A column named in no part is NULL, and the folders
+/// Where a file has the table's columns. A column named in neither part is NULL, and the folders
 /// in the file's path mean nothing.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ColumnMap {
-    /// A column's name in the table, and its exact name in the file, which must have it. Fields inside
-    /// a column match by name.
-    pub stored: BTreeMap<String, String>,
-    /// Columns that are found by id or by stored name at any depth, and that the file may lack. Files
-    /// that share this `Arc` share the work of finding them, whatever their constants.
+    /// Files that share this `Arc` share the work of finding their columns, whatever their constants.
     pub mapped: Arc<[MappedField]>,
     /// One row, of the columns that have one value throughout the file. These win.
     pub constants: Option<WireBatch>,
@@ -42,7 +37,6 @@ pub struct ColumnMap {
 impl ColumnMap {
     /// Whether both find the same columns in a file, constants aside.
     pub(crate) fn finds_alike(&self, other: &Self) -> bool {
-        self.stored == other.stored
-            && (Arc::ptr_eq(&self.mapped, &other.mapped) || self.mapped == other.mapped)
+        Arc::ptr_eq(&self.mapped, &other.mapped) || self.mapped == other.mapped
     }
 }

@@ -115,22 +115,9 @@ pub(super) fn in_file(
     map: Option<&ColumnMap>,
     field: &ProjectedField,
 ) -> Result<Input> {
-    let find = |field: &ProjectedField| {
-        let column = file.footer.layout.column(field);
-        column.map(|column| stored_or_null(column, &field.data_type))
-    };
-    let found = match map.map(|map| (map, map.stored.get(&field.path[0]))) {
-        None => find(field),
-        Some((map, None)) => mapped(file, &map.mapped, field),
-        Some((_, Some(name))) if file.fields().find(name).is_none() => {
-            let cause = format!("it lacks the column \"{name}\", which its table says it has");
-            return Err(damaged(&file.file, cause));
-        }
-        Some((_, Some(name))) => find(&ProjectedField {
-            path: [std::slice::from_ref(name), &field.path[1..]].concat(),
-            exact: true,
-            data_type: field.data_type.clone(),
-        }),
+    let found = match map {
+        Some(map) => mapped(file, &map.mapped, field),
+        None => (file.footer.layout.column(field)).map(|it| stored_or_null(it, &field.data_type)),
     };
     found.map_err(|cause| damaged(&file.file, cause))
 }

@@ -24,11 +24,12 @@ use trawl_scanner::format::{Mask, Predicate, RelationIo};
 pub(super) use self::rules::Rules;
 use self::windows::{Run, Windows};
 use self::winners::Winners;
-use super::data_file::{Batches, DataFile};
-use super::deletions::reserved_mask;
-use super::manifest::hash_of;
+use super::data_file::DataFile;
 use super::schema::Schemas;
 use super::types::Column;
+use crate::bitmaps::reserved_mask;
+use crate::manifests::hash_of;
+use crate::rows::Batches;
 use crate::source::in_file;
 
 /// `_VALUE_KIND` of the rows that take something back.
