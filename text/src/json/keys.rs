@@ -55,7 +55,7 @@ struct Lead {
 
 impl Lead {
     fn learn(&mut self, text: &[u8], key: usize) {
-        self.head = lanes::window(text, 0);
+        self.head = lanes::padded(text);
         self.mask = u32::MAX >> WIDTH.saturating_sub(text.len());
         self.tail.clear();
         self.tail.extend(text.get(WIDTH..).unwrap_or_default());
@@ -65,7 +65,7 @@ impl Lead {
     #[inline(always)]
     fn is_at(&self, tokens: &Tokens, at: usize) -> bool {
         self.mask != 0
-            && lanes::same(self.head, tokens.window(at)) & self.mask == self.mask
+            && tokens.test(at, |text| lanes::same(&self.head, text)) & self.mask == self.mask
             && tokens.byte(at + self.bytes) > b' '
             && (self.tail.is_empty()
                 || tokens.text.as_bytes()[at + WIDTH..].starts_with(&self.tail))

@@ -19,6 +19,11 @@ pub(super) fn is_space(byte: u8) -> bool {
     byte <= b' ' && matches!(byte, b' ' | b'\n' | b'\r' | b'\t')
 }
 
+#[inline(always)]
+fn opens(byte: u8) -> bool {
+    byte | (b'{' ^ b'[') == b'{'
+}
+
 impl<'a> Tokens<'a> {
     /// Zero past the end.
     #[inline(always)]
@@ -27,8 +32,8 @@ impl<'a> Tokens<'a> {
     }
 
     #[inline(always)]
-    pub fn window(&self, at: usize) -> [u8; WIDTH] {
-        lanes::window(self.text.as_bytes(), at)
+    pub fn test(&self, at: usize, test: impl Fn(&[u8; WIDTH]) -> u32) -> u32 {
+        lanes::test(self.text.as_bytes(), at, test)
     }
 
     #[inline(always)]
@@ -78,11 +83,10 @@ impl<'a> Tokens<'a> {
         }
     }
 
-    /// Whatever starts no other value is taken here, and refused.
     #[inline(always)]
     pub fn number(&self, at: usize) -> Parsed {
         let first = at + usize::from(self.byte(at) == b'-');
-        let digits = u64::from(lanes::digits(self.window(first)));
+        let digits = u64::from(self.test(first, lanes::digits));
         let whole = digits.trailing_ones() as usize;
         let mut length = whole;
         if self.byte(first + whole) == b'.' {
@@ -131,7 +135,7 @@ impl<'a> Tokens<'a> {
     #[inline(always)]
     fn plain_run(&self, mut at: usize) -> usize {
         loop {
-            match lanes::string_stops(self.window(at)) {
+            match self.test(at, lanes::string_stops) {
                 0 => at += WIDTH,
                 stops => return at + stops.trailing_zeros() as usize,
             }
@@ -260,7 +264,11 @@ impl<'a> Tokens<'a> {
 
     #[inline(always)]
     fn colon(&self, at: usize) -> Parsed {
-        let at = self.space(at);
+        let at = if self.byte(at) == b':' {
+            at
+        } else {
+            self.space(at)
+        };
         match self.byte(at) {
             b':' => Ok(self.space(at + 1)),
             _ => Err(self.unexpected(at, "':'")),
@@ -270,9 +278,9 @@ impl<'a> Tokens<'a> {
     /// Checks a value that has `depth` arrays and objects around it, and keeps nothing.
     #[inline(always)]
     pub fn skip(&self, at: usize, depth: usize) -> Parsed {
-        match self.byte(at) {
-            b'{' | b'[' => self.skip_nested(at, depth),
-            _ => self.skip_scalar(at),
+        match opens(self.byte(at)) {
+            true => self.skip_nested(at, depth),
+            false => self.skip_scalar(at),
         }
     }
 
@@ -280,9 +288,9 @@ impl<'a> Tokens<'a> {
     fn skip_scalar(&self, at: usize) -> Parsed {
         match self.byte(at) {
             b'"' => self.skip_string(at),
+            ..=b'Z' => self.number(at),
             b'n' => self.word(at, "null"),
-            b't' | b'f' => self.boolean(at),
-            _ => self.number(at),
+            _ => self.boolean(at),
         }
     }
 
@@ -292,7 +300,7 @@ impl<'a> Tokens<'a> {
         let (mut objects, mut depth) = (0u128, outer);
         loop {
             let byte = self.byte(at);
-            let mut is_first = matches!(byte, b'{' | b'[');
+            let mut is_first = opens(byte);
             if !is_first {
                 at = self.skip_scalar(at)?;
             } else if depth < MOST_DEPTH {
