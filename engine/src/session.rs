@@ -144,14 +144,22 @@ impl Session {
                     .await;
             }
             Kind::Copy(to) => {
-                let job = Job::new(context.clone(), to.query.clone(), Output::Rows, parameters);
+                let job = || {
+                    Job::new(
+                        context.clone(),
+                        to.query.clone(),
+                        Output::Rows,
+                        parameters.clone(),
+                    )
+                };
                 let life = Arc::new(life);
-                let rows = Box::pin(copy::run(&life, job, to)).await;
+                let rows = life.storing(|| copy::run(&life, job(), to)).await;
                 return life.conclude(rows.map(|rows| Some(copy::count(rows))), &context);
             }
             Kind::Temporary(change) => {
                 let life = Arc::new(life);
-                let done = Box::pin(temporary::change(&life, &context, change, parameters)).await;
+                let change = || temporary::change(&life, &context, change, parameters.clone());
+                let done = life.storing(change).await;
                 return life.conclude(done.map(|()| None), &context);
             }
             // No timeout stands in the way of the statements that lift it.

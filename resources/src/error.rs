@@ -30,6 +30,9 @@ pub enum ErrorKind {
     Cancelled,
     /// A file is damaged, or holds something that cannot be read.
     BadData,
+    /// A value does not fit the type that a sample of its file suggested: retry as a new attempt
+    /// that looks at every row first.
+    WrongGuess,
     /// A fault in Trawl, or a kind that only a newer peer knows.
     #[serde(other)]
     Bug,

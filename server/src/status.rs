@@ -17,7 +17,7 @@ pub(crate) fn status(error: Error) -> Status {
         ErrorKind::OutOfMemory | ErrorKind::Overloaded => Code::ResourceExhausted,
         ErrorKind::TimedOut => Code::DeadlineExceeded,
         ErrorKind::Cancelled => Code::Cancelled,
-        ErrorKind::BadData => Code::DataLoss,
+        ErrorKind::BadData | ErrorKind::WrongGuess => Code::DataLoss,
         ErrorKind::Bug => Code::Internal,
     };
     let mut message = error.to_string();

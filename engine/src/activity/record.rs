@@ -140,6 +140,11 @@ impl Record {
         state.idle_since = Some(Instant::now());
     }
 
+    /// For a statement that starts again, having thrown away the rows that it was given.
+    pub fn forget_rows(&self) {
+        self.state.lock().rows = 0;
+    }
+
     pub fn resume(&self) {
         self.state.lock().idle_since = None;
     }

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use futures::{FutureExt, StreamExt, stream};
+use trawl_resources::Outcome;
 use trawl_scanner::File;
 
 use super::execution::Batches;
 use super::{Job, Life, Run};
 use crate::error::from_panic;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 pub(crate) struct Feed {
     pub schema: SchemaRef,
@@ -25,30 +26,42 @@ pub(crate) struct Feed {
 impl Life {
     /// Admits and plans `job`. The end of its rows is not the end of the statement.
     pub async fn feed(self: &Arc<Self>, job: Job) -> Result<Feed> {
-        let (attempt, planned) = self.start(&job).await?;
+        let mut run = Run::start(self.clone(), job).await?;
         // No client is waited for, so it is never idle.
         self.record.deliver(0);
         self.record.resume();
-        let paths = job.paths();
-        let run = Run {
-            life: self.clone(),
-            job,
-            attempt,
-            execution: planned.execution,
-            schema: planned.schema.clone(),
-            delivered: false,
-        };
+        let (paths, (schema, files)) = (run.job.paths(), run.announce());
         let batches = stream::try_unfold(run, async |mut run| {
-            let batch = run.next().await.map_err(|error| run.life.fail(error))?;
+            let batch = run.next().await.map_err(|error| match error.kind() {
+                ErrorKind::WrongGuess => {
+                    run.attempt.close(Outcome::Failed(error.clone()));
+                    error
+                }
+                _ => run.life.fail(error),
+            })?;
             run.life.record.resume();
             Ok(batch.map(|batch| (batch, run)))
         });
         Ok(Feed {
-            schema: planned.schema,
+            schema,
             batches: batches.fuse().boxed(),
-            files: planned.files,
+            files,
             paths,
         })
+    }
+
+    /// Carries out a statement that leaves nothing behind when it fails, and does so again if a sample
+    /// of a file gave it a wrong type.
+    pub async fn storing<T, F: Future<Output = Result<T>>>(
+        &self,
+        statement: impl Fn() -> F,
+    ) -> Result<T> {
+        loop {
+            match Box::pin(statement()).await {
+                Err(error) if self.stops_guessing(&error) => self.record.forget_rows(),
+                done => return done,
+            }
+        }
     }
 
     /// Does `work`, beside whatever attempt is running, unless the statement is stopped first.

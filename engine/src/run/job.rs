@@ -42,6 +42,8 @@ pub(super) struct Planned {
     pub schema: SchemaRef,
     pub execution: Arc<Execution>,
     pub files: Vec<File>,
+    /// Whether some types came from a sample of a file's rows.
+    pub is_guessed: bool,
 }
 
 impl Job {
@@ -81,14 +83,26 @@ impl Job {
         specs.flat_map(|spec| spec.paths.clone()).collect()
     }
 
-    pub(super) async fn plan(&self, attempt: &Attempt) -> Result<Planned> {
+    /// Unless it `may_guess`, types come from every row of a text file.
+    pub(super) async fn plan(&self, attempt: &Attempt, may_guess: bool) -> Result<Planned> {
         let started = Instant::now();
         let expand = || catalog::expand(&self.context, self.query.clone());
         let expanded = self.expanded.get_or_try_init(expand).await;
         let expanded = expanded.map_err(|error| self.query.locate(error))?;
         let host = Arc::new(host(&self.context, attempt));
         (self.context.record).begin_attempt(attempt.key().attempt, host.forecaster.clone());
-        let (plan, files) = bind(&self.context, expanded, &self.parameters, &host).await?;
+        let Bound {
+            plan,
+            files,
+            is_guessed,
+            ..
+        } = bind(
+            &self.context,
+            expanded,
+            &self.parameters,
+            (&host, may_guess),
+        )
+        .await?;
         let ready = |batch: arrow::array::RecordBatch| {
             (batch.schema(), stream::once(future::ok(batch)).boxed())
         };
@@ -123,6 +137,7 @@ impl Job {
             schema,
             execution: Arc::new(Execution::new(batches)),
             files,
+            is_guessed,
         })
     }
 
@@ -201,23 +216,23 @@ pub(super) fn host(context: &Context, attempt: &Attempt) -> Host {
 /// The columns of a query's result. What was opened to find them is released at once.
 pub(crate) async fn describe(context: &Context, expanded: &Expanded) -> Result<SchemaRef> {
     let scope = Registry::default().begin(None);
-    let (plan, _) = bind(
+    let bound = bind(
         context,
         expanded,
         &[],
-        &host(context, &scope.next_attempt()?),
+        (&host(context, &scope.next_attempt()?), true),
     )
     .await?;
     scope.end(Outcome::Finished);
-    Ok(plan.schema().inner().clone())
+    Ok(bound.plan.schema().inner().clone())
 }
 
 async fn bind(
     context: &Context,
     expanded: &Expanded,
     parameters: &[Expr],
-    host: &Host,
-) -> Result<(LogicalPlan, Vec<File>)> {
+    (host, may_guess): (&Host, bool),
+) -> Result<Bound> {
     // They serve this binding only: a later attempt must list again.
     let _peeks = expanded.take_peeks();
     // Binding may plan several times, and `now()` in a filter must select the same files.
@@ -226,12 +241,10 @@ async fn bind(
     let plan =
         |files: &[Arc<dyn TableProvider>]| planner.plan(&expanded.tree, files, parameters, now);
     let scanner = &context.engine.0.scanner;
-    let bound = scanner.bind(&host.scan, planner.state(), expanded.specs.clone(), &plan);
-    let Bound {
-        plan,
-        files,
-        warnings,
-    } = bound.await.map_err(from_datafusion)?;
-    context.warn(warnings);
-    Ok((plan, files))
+    let mut specs = expanded.specs.clone();
+    (specs.iter_mut()).for_each(|spec| spec.types_from_all_rows = !may_guess);
+    let bound = scanner.bind(&host.scan, planner.state(), specs, &plan);
+    let mut bound = bound.await.map_err(from_datafusion)?;
+    context.warn(std::mem::take(&mut bound.warnings));
+    Ok(bound)
 }

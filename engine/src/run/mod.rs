@@ -14,6 +14,7 @@ mod watch;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -22,8 +23,8 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use trawl_options::Settings;
 use trawl_resources::{Attempt, Outcome, Query};
+use trawl_scanner::File;
 
-use self::execution::Execution;
 pub(crate) use self::feed::Feed;
 pub(crate) use self::foreign::foreign;
 pub use self::host::Host;
@@ -45,31 +46,28 @@ pub(crate) async fn schema(life: Life, job: Job) -> Result<SchemaRef> {
     life.end(Outcome::Finished).map(|()| planned.schema)
 }
 
-/// Admits a query, and plans the first attempt at it.
+/// Admits a query, and plans the first attempt at it. If that guessed at types, it also waits for the
+/// first rows: until then another attempt may still change the columns.
 pub(crate) async fn query(life: Life, job: Job) -> Result<Rows> {
-    let (attempt, planned) = life.start(&job).await?;
-    life.record.deliver(0);
-    let Planned {
-        schema,
-        execution,
-        files,
-    } = planned;
-    let (id, memory) = (life.record.id, life.record.memory.clone());
-    let warnings = job.context.take_warnings();
-    let run = Run {
-        life: Arc::new(life),
-        job,
-        attempt,
-        execution,
-        schema: schema.clone(),
-        delivered: false,
+    let mut run = Run::start(Arc::new(life), job).await?;
+    run.life.record.deliver(0);
+    let first = match run.planned.is_guessed {
+        true => Some(run.next().await.map_err(|error| run.life.fail(error))?),
+        false => None,
     };
-    let batches = futures::stream::try_unfold(run, async |mut run| {
-        let batch = run.next().await.map_err(|error| run.life.fail(error))?;
+    run.life.record.deliver(0);
+    let (schema, files) = run.announce();
+    let (id, memory) = (run.life.record.id, run.life.record.memory.clone());
+    let warnings = run.job.context.take_warnings();
+    let batches = futures::stream::try_unfold((run, first), async |(mut run, first)| {
+        let batch = match first {
+            Some(first) => first,
+            None => run.next().await.map_err(|error| run.life.fail(error))?,
+        };
         if batch.is_none() {
             run.life.end(Outcome::Finished)?;
         }
-        Ok(batch.map(|batch| (batch, run)))
+        Ok(batch.map(|batch| (batch, (run, None))))
     });
     Ok(Rows {
         batches: batches.boxed().fuse(),
@@ -87,6 +85,8 @@ pub(crate) struct Life {
     pub record: Arc<Record>,
     /// Ends the query when its time is up, even if nobody is polling it.
     timer: Option<JoinHandle<()>>,
+    /// Cleared once a sample of a file has given a wrong type.
+    may_guess: AtomicBool,
 }
 
 impl Life {
@@ -108,6 +108,7 @@ impl Life {
             query,
             record,
             timer,
+            may_guess: AtomicBool::new(true),
         }
     }
 
@@ -148,9 +149,19 @@ impl Life {
             .unwrap_or(error)
     }
 
+    fn may_guess(&self) -> bool {
+        self.may_guess.load(Ordering::Acquire)
+    }
+
+    /// Whether `error` is the first wrong guess, which is then the last.
+    fn stops_guessing(&self, error: &Error) -> bool {
+        error.kind() == ErrorKind::WrongGuess && self.may_guess.swap(false, Ordering::AcqRel)
+    }
+
     async fn start(&self, job: &Job) -> Result<(Attempt, Planned)> {
         let planned = async {
-            if let Some(lane) = job.lane() {
+            // One that starts again after a wrong guess has its place.
+            if let Some(lane) = job.lane().filter(|_| self.may_guess()) {
                 self.record.admit(lane).await?;
             }
             self.plan(job).await
@@ -162,7 +173,7 @@ impl Life {
     async fn plan(&self, job: &Job) -> Result<(Attempt, Planned)> {
         loop {
             let attempt = self.query.next_attempt()?;
-            match during(&attempt, job.plan(&attempt)).await {
+            match during(&attempt, job.plan(&attempt, self.may_guess())).await {
                 Ok(planned) => {
                     attempt.publish(planned.execution.clone());
                     return Ok((attempt, planned));
@@ -214,18 +225,37 @@ struct Run {
     life: Arc<Life>,
     job: Job,
     attempt: Attempt,
-    execution: Arc<Execution>,
-    /// As announced to the client.
-    schema: SchemaRef,
+    planned: Planned,
+    /// Whether the client has been told the columns.
+    is_announced: bool,
     delivered: bool,
 }
 
 impl Run {
+    async fn start(life: Arc<Life>, job: Job) -> Result<Self> {
+        let (attempt, planned) = life.start(&job).await?;
+        Ok(Self {
+            life,
+            job,
+            attempt,
+            planned,
+            is_announced: false,
+            delivered: false,
+        })
+    }
+
+    /// The columns, which no later attempt may change, and the files.
+    fn announce(&mut self) -> (SchemaRef, Vec<File>) {
+        self.is_announced = true;
+        let files = std::mem::take(&mut self.planned.files);
+        (self.planned.schema.clone(), files)
+    }
+
     async fn next(&mut self) -> Result<Option<RecordBatch>> {
         self.life.record.resume();
         loop {
             self.attempt.start();
-            match during(&self.attempt, self.execution.next()).await {
+            match during(&self.attempt, self.planned.execution.next()).await {
                 Ok(Some(batch)) if batch.num_rows() == 0 => {}
                 Ok(Some(batch)) => {
                     self.delivered = true;
@@ -242,14 +272,18 @@ impl Run {
         if self.delivered && is_retryable(&error) {
             return Err(error.context("rows were already delivered, so run the query again"));
         }
-        close_for_retry(&self.attempt, error.clone())?;
+        if !self.is_announced && self.life.stops_guessing(&error) {
+            self.attempt.close(Outcome::Failed(error.clone()));
+        } else {
+            close_for_retry(&self.attempt, error.clone())?;
+        }
         let (attempt, planned) = self.life.plan(&self.job).await?;
-        if planned.schema.fields() != self.schema.fields() {
+        if self.is_announced && planned.schema.fields() != self.planned.schema.fields() {
             return Err(
                 error.context("the result's columns are now different, so run the query again")
             );
         }
-        (self.attempt, self.execution) = (attempt, planned.execution);
+        (self.attempt, self.planned) = (attempt, planned);
         Ok(())
     }
 }
@@ -258,6 +292,7 @@ impl Run {
 mod tests {
     use trawl_resources::{Live, Registry};
 
+    use super::execution::Execution;
     use super::*;
 
     fn begin() -> (Engine, Life) {

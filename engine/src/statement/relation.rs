@@ -7,6 +7,7 @@ use datafusion::sql::sqlparser::ast::{
     BinaryOperator, DataType, Expr, FunctionArg, FunctionArgExpr, Ident, UnaryOperator, Value,
 };
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use trawl_formats::LIST_SEPARATOR;
 use trawl_options::{Level, ReaderOverrides, StoreOptions, declarations, nearest, shown_key};
 use trawl_scanner::{PARQUET, RelationSpec};
 
@@ -51,6 +52,10 @@ pub(super) fn functions() -> Vec<String> {
 }
 
 const ARGUMENTS: [&str; 3] = ["filename", "schema", "types"];
+/// DuckDB's other names for `types`.
+const TYPES_ALIASES: [&str; 2] = ["dtypes", "column_types"];
+/// Gives types as `types` does, and tells the format their names in order.
+const COLUMNS: &str = "columns";
 
 /// One mention of files or of a catalog's table in a statement.
 pub(crate) struct Relation {
@@ -75,7 +80,7 @@ pub(crate) struct Files {
 pub(crate) struct RelationOptions {
     pub reader: ReaderOverrides,
     pub store: StoreOptions,
-    /// The `s3.*` keys whose values are `${…}`, to be read at each execution.
+    /// The store options whose values are `${…}`, to be read at each execution.
     pub references: Vec<(String, String)>,
     /// Those that some format knows, such as the choice of a snapshot.
     pub arguments: Vec<(String, String)>,
@@ -168,6 +173,16 @@ impl Relation {
         each_named(&others, usage, |key, value| {
             match ARGUMENTS.contains(&key) {
                 true => files.set(key, value),
+                false if TYPES_ALIASES.contains(&key) => files.set(key, value),
+                false if key == COLUMNS => {
+                    let before = files.types.len();
+                    files.set(key, value)?;
+                    let names: Vec<_> = files.types[before..].iter().map(|it| &*it.0).collect();
+                    options
+                        .arguments
+                        .push((key.to_owned(), names.join(LIST_SEPARATOR)));
+                    Ok(())
+                }
                 false => options.set(key, value, &ARGUMENTS),
             }
         })?;
@@ -235,7 +250,13 @@ impl RelationOptions {
             return self.reader.set(key, &text_of(key, value)?).map_err(invalid);
         }
         if format_arguments().any(|known| known == key) {
-            self.arguments.push((key.to_owned(), text_of(key, value)?));
+            let items = match value {
+                Expr::Array(list) if !list.elem.is_empty() => &list.elem[..],
+                only => std::slice::from_ref(only),
+            };
+            let items = items.iter().map(|item| text_of(key, item));
+            let text = items.collect::<Result<Vec<_>>>()?.join(LIST_SEPARATOR);
+            self.arguments.push((key.to_owned(), text));
             return Ok(());
         }
         if !StoreOptions::knows(key) {
@@ -244,7 +265,7 @@ impl RelationOptions {
         self.set_store(key, text_of(key, value)?)
     }
 
-    /// `key` is one of `s3.*`.
+    /// `key` is a store option.
     pub(super) fn set_store(&mut self, key: &str, value: String) -> Result<()> {
         match value {
             reference if reference.starts_with("${") => {
@@ -282,7 +303,7 @@ impl Files {
                     let data_type = constant(&field.value).and_then(|name| parse_type(&name).ok());
                     let data_type = data_type.ok_or_else(|| {
                         Error::invalid(format!(
-                            "'types' needs a SQL type in single quotes for {column}"
+                            "'{key}' needs a SQL type in single quotes for {column}"
                         ))
                     })?;
                     self.types.push((column.clone(), data_type));

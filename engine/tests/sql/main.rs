@@ -2,16 +2,21 @@
 
 mod catalogs;
 mod copy;
+mod csv;
+mod delta;
 mod dialect;
 mod differential;
 mod files;
 mod harness;
+mod iceberg;
 mod integers;
+mod json_files;
 mod life;
 mod memory;
 mod names;
 mod paimon;
 mod parameters;
+mod rest;
 mod s3;
 mod scan;
 mod script;

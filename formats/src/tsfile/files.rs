@@ -11,25 +11,14 @@ use trawl_scanner::format::RelationIo;
 use trawl_scanner::storage::{File, Reader};
 use trawl_tsfile::{Ends, HEAD_BYTES, Index};
 
+use crate::source::{is_web, leaf};
+
 pub(super) const EXTENSION: &str = ".tsfile";
 /// What IoTDB adds to a TsFile's name for the list of its deleted rows.
 const DELETIONS: [&str; 4] = [".mods", ".mods2", ".compaction.mods", ".compaction.mods2"];
 /// The first read of a file's end, which mostly holds the whole index.
 const LOCAL_TAIL_BYTES: u64 = 64 << 10;
 const REMOTE_TAIL_BYTES: u64 = 1 << 20;
-
-pub(super) fn leaf(file: &File) -> &str {
-    let name = file.name();
-    let path = name.split('?').next().filter(|_| is_web(name));
-    path.unwrap_or(name).rsplit('/').next().unwrap_or(name)
-}
-
-fn is_web(path: &str) -> bool {
-    let scheme = path.split_once("://").map_or("", |(scheme, _)| scheme);
-    ["http", "https"]
-        .iter()
-        .any(|web| scheme.eq_ignore_ascii_case(web))
-}
 
 /// Names the file in an error of the parser's.
 pub(super) fn unreadable<E: std::fmt::Display>(file: &File) -> impl Fn(E) -> Error {

@@ -34,6 +34,7 @@ use trawl_tsfile::Index;
 
 use self::plan::Plan;
 use self::splits::Splits;
+use crate::source::leaf;
 
 const TABLE_NAME: &str = "table_name";
 const TIME_PRECISION: &str = "time_precision";
@@ -51,7 +52,7 @@ impl Format for TsFile {
     }
 
     fn detects(&self, _: &Listing, first: Option<&File>) -> bool {
-        let ending = first.and_then(|file| files::leaf(file).rsplit_once(files::EXTENSION));
+        let ending = first.and_then(|file| leaf(file).rsplit_once(files::EXTENSION));
         ending.is_some_and(|(_, companion)| {
             let companions = [".resource", ".mods", ".compaction.mods", ".meta"];
             companion.is_empty() || companions.iter().any(|it| companion.starts_with(it))

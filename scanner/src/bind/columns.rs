@@ -43,6 +43,7 @@ pub(super) fn guessed(spec: &RelationSpec) -> Vec<UnionColumn> {
             columns.push(UnionColumn {
                 name: name.clone(),
                 data_type: Ok(DataType::Null),
+                notes: Default::default(),
             });
         }
     }
@@ -59,6 +60,7 @@ pub(super) fn table(
     let known = |field: &Field| UnionColumn {
         name: field.name().clone(),
         data_type: Ok(field.data_type().clone()),
+        notes: field.metadata().clone(),
     };
     let mut columns = match &spec.columns {
         Some(declared) => declared.fields().iter().map(|field| known(field)).collect(),
@@ -90,6 +92,7 @@ pub(super) fn table(
             )));
         };
         columns[position].data_type = Ok(data_type.clone());
+        columns[position].notes.clear();
     }
     if spec.filename {
         if columns
@@ -114,7 +117,7 @@ pub(super) fn table(
             conflicts.push((position, conflict));
             DataType::Null
         });
-        Field::new(column.name, in_zone(&data_type, zone), true)
+        Field::new(column.name, in_zone(&data_type, zone), true).with_metadata(column.notes)
     };
     let fields: Fields = columns.into_iter().enumerate().map(field).collect();
     Ok(BoundTable::new(Arc::new(Schema::new(fields)), conflicts))

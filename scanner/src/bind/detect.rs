@@ -11,9 +11,9 @@ use crate::storage::{File, Listing, Reader};
 use crate::{RelationSpec, Scanner};
 
 pub(super) enum Detected {
-    /// With the first file.
-    Parquet(Vec<Listing>, File),
-    Other(Arc<dyn Format>),
+    /// With the first file, and their format unless it is Parquet.
+    Bare(Vec<Listing>, File, Option<Arc<dyn Format>>),
+    Table(Arc<dyn Format>),
 }
 
 /// Lists no further than the first file.
@@ -23,8 +23,10 @@ pub(super) async fn detect(
     spec: &RelationSpec,
 ) -> Result<Detected> {
     let named = spec.format.as_deref();
-    if let Some(name) = named.filter(|name| *name != PARQUET) {
-        return scanner.format(name).map(Detected::Other);
+    let other = named.filter(|name| *name != PARQUET);
+    let other = other.map(|name| scanner.format(name)).transpose()?;
+    if let Some(format) = other.as_ref().filter(|format| format.bare().is_none()) {
+        return Ok(Detected::Table(format.clone()));
     }
     let listings = try_join_all(spec.paths.iter().map(|path| reader.listing(path))).await?;
     let claimant = |listing: &Listing, first: Option<&File>| {
@@ -33,7 +35,7 @@ pub(super) async fn detect(
     };
     if let Some((root, kind)) = (listings.iter()).find_map(|it| Some((it, it.table_marker()?))) {
         let advice = match claimant(root, None) {
-            Some(format) if named.is_none() => return Ok(Detected::Other(format.clone())),
+            Some(format) if named.is_none() => return Ok(Detected::Table(format.clone())),
             Some(format) => format!("to be read with read_{}", format.name()),
             None => "which this version cannot read".to_owned(),
         };
@@ -50,10 +52,9 @@ pub(super) async fn detect(
             "{name} holds no file with any bytes"
         )));
     };
-    Ok(
-        match claimant(listing, Some(&first)).filter(|_| named.is_none()) {
-            Some(format) => Detected::Other(format.clone()),
-            None => Detected::Parquet(listings, first),
-        },
-    )
+    let claimed = || claimant(listing, Some(&first)).filter(|_| named.is_none());
+    Ok(match other.or_else(|| claimed().cloned()) {
+        Some(format) if format.bare().is_none() => Detected::Table(format),
+        format => Detected::Bare(listings, first, format),
+    })
 }

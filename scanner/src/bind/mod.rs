@@ -8,6 +8,7 @@
 mod columns;
 mod demand;
 mod detect;
+mod heads;
 pub(crate) mod opening;
 mod relation;
 mod table;
@@ -22,6 +23,7 @@ use futures::future::try_join_all;
 
 use self::demand::Outline;
 use self::detect::{Detected, detect};
+use self::heads::Heads;
 use self::relation::{Basis, Relation};
 use self::table::TableRelation;
 use crate::error::external;
@@ -40,10 +42,16 @@ pub struct Bound {
     pub plan: LogicalPlan,
     pub files: Vec<File>,
     pub warnings: Vec<String>,
+    /// Whether some types came from a sample, so that the scan may find them wrong.
+    pub is_guessed: bool,
 }
 
-/// A relation's files, and any warnings.
-type Finished = (Vec<File>, Vec<String>);
+/// One relation's share of [`Bound`].
+struct Finished {
+    files: Vec<File>,
+    warnings: Vec<String>,
+    is_guessed: bool,
+}
 
 enum Opened {
     Files(Box<Relation>),
@@ -77,15 +85,24 @@ impl Scanner {
             stats: context.stats.clone(),
         });
         Ok(match detect(self, &reader, &spec).await? {
-            Detected::Other(format) => Opened::Table(
+            Detected::Table(format) => Opened::Table(
                 TableRelation::open(self, (context, state), (&*format, reader), spec).await?,
             ),
-            Detected::Parquet(listings, first) => {
-                spec.check_arguments(PARQUET, &[])?;
+            Detected::Bare(listings, first, format) => {
                 let io =
                     RelationIo::new((reader, self.caches.clone()), context, spec.options.clone());
+                let heads = match format.as_ref().and_then(|it| Some((it, it.bare()?))) {
+                    Some((format, bare)) => {
+                        spec.check_arguments(format.name(), format.arguments())?;
+                        Heads::Other(format.name(), bare.begin(&io, &spec, &first)?)
+                    }
+                    None => {
+                        spec.check_arguments(PARQUET, &[])?;
+                        Heads::Parquet(Default::default())
+                    }
+                };
                 Opened::Files(Box::new(
-                    Relation::open(io, state, spec, (listings, first)).await?,
+                    Relation::open((io, heads), state, spec, (listings, first)).await?,
                 ))
             }
         })
@@ -157,11 +174,14 @@ impl Scanner {
         let finished = try_join_all(finished.collect::<Vec<_>>())
             .await
             .map_err(external)?;
-        let (files, warnings): (Vec<_>, Vec<_>) = finished.into_iter().unzip();
+        let is_guessed = finished.iter().any(|it| it.is_guessed);
+        let each = finished.into_iter().map(|it| (it.files, it.warnings));
+        let (files, warnings): (Vec<_>, Vec<_>) = each.unzip();
         Ok(Bound {
             plan,
             files: files.concat(),
             warnings: warnings.concat(),
+            is_guessed,
         })
     }
 }

@@ -1,19 +1,17 @@
-//! A relation of bare Parquet files while it is being bound: its listings, and the footers read so far.
+//! A relation of bare files while it is being bound: its listings, and the files opened so far.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::datatypes::Field;
 use datafusion::execution::SessionState;
-use futures::future::{self, Either};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, future, stream};
 use trawl_resources::{Error, Result};
 
 use super::demand::{Demand, PartitionFilter};
+use super::heads::{Head, Heads};
 use super::{Finished, columns, opening, zone};
-use crate::descriptor::Split;
 use crate::format::RelationIo;
-use crate::parquet::OpenFile;
 use crate::plan::{BoundFiles, BoundTable};
 use crate::run::RelationResource;
 use crate::schema::{partition_fields, partitions};
@@ -35,15 +33,15 @@ pub(super) enum Basis {
 pub(super) struct Relation {
     spec: RelationSpec,
     io: RelationIo,
-    footers_in_flight: usize,
+    files_in_flight: usize,
     zone: Arc<str>,
     listings: Vec<Listing>,
     first: File,
-    opened: HashMap<File, Arc<OpenFile>>,
+    heads: Heads,
     pub basis: Basis,
     /// What `files` were chosen for; `None` while the table is provisional.
     demand: Option<Demand>,
-    files: Vec<Arc<OpenFile>>,
+    files: Vec<Head>,
     partitions_pruned: usize,
     pub keys: Vec<Field>,
     pub table: Arc<BoundTable>,
@@ -52,7 +50,7 @@ pub(super) struct Relation {
 impl Relation {
     /// Makes a table to plan against.
     pub async fn open(
-        io: RelationIo,
+        (io, heads): (RelationIo, Heads),
         state: &SessionState,
         spec: RelationSpec,
         (listings, first): (Vec<Listing>, File),
@@ -65,13 +63,13 @@ impl Relation {
             _ => Basis::Everything,
         };
         let mut relation = Self {
-            footers_in_flight: opening::in_flight(io.memory(), io.loader().tail_bytes(&first)),
+            files_in_flight: opening::in_flight(io.memory(), heads.opening_bytes(&io, &first)),
             zone: zone(state),
             table: Arc::new(BoundTable::new(
                 Arc::new(arrow::datatypes::Schema::empty()),
                 Vec::new(),
             )),
-            opened: HashMap::new(),
+            heads,
             demand: None,
             files: Vec::new(),
             partitions_pruned: 0,
@@ -89,9 +87,9 @@ impl Relation {
     /// After a plan failed: looks at more files. False if it has seen them all.
     pub async fn widen(&mut self, state: &SessionState) -> Result<bool> {
         match self.basis {
-            Basis::Everything => return Ok(false),
+            Basis::Everything if !self.heads.look_further(&self.files) => return Ok(false),
             Basis::Guess => self.rebase(Basis::FirstFile, state).await?,
-            Basis::FirstFile | Basis::Demanded => self.rebase(Basis::Everything, state).await?,
+            _ => self.rebase(Basis::Everything, state).await?,
         }
         Ok(true)
     }
@@ -119,17 +117,10 @@ impl Relation {
     }
 
     async fn first_file_table(&mut self) -> Result<BoundTable> {
-        let first = match self.opened.get(&self.first) {
-            Some(first) => first.clone(),
-            None => self.io.loader().open(self.first.clone()).await?,
-        };
-        self.opened.insert(self.first.clone(), first.clone());
-        columns::table(
-            &self.spec,
-            columns::of_files(&[first]),
-            &self.keys,
-            &self.zone,
-        )
+        let first = [self.heads.open(&self.io, self.first.clone()).await?];
+        self.heads.keep(&first);
+        let stored = self.heads.columns(&first).await?;
+        columns::table(&self.spec, stored, &self.keys, &self.zone)
     }
 
     /// Binds the files that `demand` asks for. True if that changed the table, so the plan is stale.
@@ -149,18 +140,15 @@ impl Relation {
         let filter = PartitionFilter::new(&demand, state).map(Arc::new);
         let files = self.open_files(filter.clone(), demand.rows).await?;
         if self.basis != Basis::Everything {
-            self.opened
-                .extend(files.iter().map(|open| (open.file.clone(), open.clone())));
+            self.heads.keep(&files);
         }
         self.find_keys(&files);
         let table = match files.is_empty() {
             true => self.first_file_table().await,
-            false => columns::table(
-                &self.spec,
-                columns::of_files(&files),
-                &self.keys,
-                &self.zone,
-            ),
+            false => {
+                let stored = self.heads.columns(&files).await?;
+                columns::table(&self.spec, stored, &self.keys, &self.zone)
+            }
         };
         let table = match table {
             Err(_) if self.basis != Basis::Everything => {
@@ -183,7 +171,7 @@ impl Relation {
         &self,
         filter: Option<Arc<PartitionFilter>>,
         rows: Option<usize>,
-    ) -> Result<Vec<Arc<OpenFile>>> {
+    ) -> Result<Vec<Head>> {
         let folder_filter = filter.clone().map(|filter| filter as Arc<dyn FolderFilter>);
         let listed = stream::iter(
             self.listings
@@ -200,15 +188,13 @@ impl Relation {
             }
             future::ready(last_folder.1)
         });
-        let open_once = |file: File| match self.opened.get(&file) {
-            Some(opened) => Either::Left(future::ready(Ok(opened.clone()))),
-            None => Either::Right(self.io.loader().open(file)),
-        };
-        let openings = listed.map_ok(open_once).boxed();
-        opening::open_enough(openings, self.footers_in_flight, rows, |open| open.rows()).await
+        let openings = listed
+            .map_ok(|file| self.heads.open(&self.io, file))
+            .boxed();
+        opening::open_enough(openings, self.files_in_flight, rows, |head| head.rows).await
     }
 
-    fn find_keys(&mut self, files: &[Arc<OpenFile>]) {
+    fn find_keys(&mut self, files: &[Head]) {
         let mut names: Vec<_> = files.iter().map(|open| open.file.name()).collect();
         names.dedup_by_key(|name| name.rsplit_once('/').map(|(folder, _)| folder));
         let folders: Vec<_> = self.listings.iter().flat_map(Listing::folders).collect();
@@ -235,24 +221,24 @@ impl Relation {
 
     /// Hands the files to the attempt, and completes the table.
     pub fn finish(self, context: &ScanContext, wants_estimates: bool) -> Finished {
-        let splits_of = |open: &Arc<OpenFile>| Split::of_file(open, &self.spec.options);
         let warnings = self.io.reader().take_warnings();
-        self.io.hold(&self.files);
+        let work = self.heads.into_work(&self.io, &self.files);
+        let counted = self.files.iter().map(|head| head.rows);
+        let rows = match &work.own {
+            Some(own) => own.rows(),
+            None => Ok(counted.fold(0, usize::saturating_add)),
+        };
         (context.stats.coverage).add_skipped(self.partitions_pruned, 0);
         self.table.bind(BoundFiles {
             name: self.spec.name(),
-            format: None,
-            splits: self.files.iter().flat_map(splits_of).collect(),
-            own_splits: 0,
-            rows_are_exact: true,
+            format: work.format,
+            splits: work.splits,
+            own_splits: work.own.as_ref().map_or(0, |own| own.count()),
+            rows_are_exact: rows.is_ok(),
             files_pruned: 0,
             files: self.files.len(),
-            row_groups: self.files.iter().map(|open| open.row_groups()).sum(),
-            rows: self
-                .files
-                .iter()
-                .map(|open| open.rows())
-                .fold(0, usize::saturating_add),
+            row_groups: work.row_groups,
+            rows: rows.unwrap_or_else(|guess| guess),
             partitions_pruned: self.partitions_pruned,
             options: self.spec.options.clone(),
             filename: self.spec.filename,
@@ -260,13 +246,14 @@ impl Relation {
             resource: context.attempt.register(RelationResource::new(
                 self.spec.name(),
                 self.io,
-                None,
+                work.own,
             )),
             context: context.clone(),
         });
-        (
-            self.files.iter().map(|open| open.file.clone()).collect(),
+        Finished {
+            files: self.files.into_iter().map(|head| head.file).collect(),
             warnings,
-        )
+            is_guessed: work.is_guessed,
+        }
     }
 }

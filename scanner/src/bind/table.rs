@@ -58,8 +58,11 @@ impl TableRelation {
         let (stored, ignored) = ReaderOverrides::stored(stored);
         let options = spec.options.completed_by(&stored);
         let zone = zone(session);
-        let field =
-            |field: &Arc<Field>| Field::new(field.name(), in_zone(field.data_type(), &zone), true);
+        let field = |field: &Arc<Field>| {
+            let mut notes = field.metadata().clone();
+            notes.retain(|key, _| key == crate::UUID_NOTE);
+            Field::new(field.name(), in_zone(field.data_type(), &zone), true).with_metadata(notes)
+        };
         let fields: Fields = state.schema().fields().iter().map(field).collect();
         Ok(Self {
             table: Arc::new(BoundTable::new(Arc::new(Schema::new(fields)), Vec::new())),
@@ -110,11 +113,7 @@ impl TableRelation {
             splits.extend(Split::of_table_file(file, open, io.options())?);
         }
         let own = contents.own.filter(|own| own.count() > 0);
-        let own_rows = own.as_ref().map_or(Ok(0), |own| {
-            let no_columns = Arc::new(Schema::empty());
-            let costs = (0..own.count()).map(|split| own.cost(split, &no_columns).rows);
-            (own.exact_rows()).ok_or_else(|| costs.fold(0, usize::saturating_add))
-        });
+        let own_rows = own.as_ref().map_or(Ok(0), |own| own.rows());
         let mut files = contents.own_files;
         files.extend(opened.iter().map(|(file, _)| file.file.clone()));
         self.warnings.extend(io.reader().take_warnings());
@@ -139,6 +138,10 @@ impl TableRelation {
             resource: (context.attempt).register(RelationResource::new(self.name, io.clone(), own)),
             context: context.clone(),
         });
-        Ok((files, self.warnings))
+        Ok(Finished {
+            files,
+            warnings: self.warnings,
+            is_guessed: false,
+        })
     }
 }

@@ -3,8 +3,10 @@
 //! A [`Format`] opens a relation as a [`Table`], which has a schema. Once the statement is planned,
 //! the table is asked for the [`Contents`] that may satisfy its [`Predicate`]: Parquet files, which
 //! the one Parquet scan reads, and [`OwnSplits`], which the format decodes. Either way the scan
-//! queues the splits, reserves their memory, applies the filter and computes the output.
+//! queues the splits, reserves their memory, applies the filter and computes the output. A format
+//! of bare files is a [`BareFormat`] instead, and has no table.
 
+mod bare;
 mod io;
 mod parquet_file;
 mod predicate;
@@ -19,15 +21,17 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use serde_json::value::RawValue;
-use trawl_resources::Result;
+use trawl_resources::{Error, Result};
 
+pub use self::bare::{BareFiles, BareFormat};
 pub use self::io::RelationIo;
 pub use self::parquet_file::{ColumnMap, ParquetFile};
 pub use self::predicate::Predicate;
 pub(crate) use self::scan::OwnScan;
 pub use self::wire::{Mask, WireBatch};
 pub use crate::filter::{Bounds, Values};
-pub use crate::schema::{conform, list_of, map_of};
+pub use crate::schema::{UnionColumn, group_by_name, path_value};
+pub use crate::schema::{MappedField, Shape, conform, list_of, map_of, widens_to, with_id, with_ids};
 use crate::storage::{File, Listing};
 
 /// One way to keep a table in files.
@@ -47,10 +51,17 @@ pub trait Format: Send + Sync {
     /// each at most once.
     async fn open(
         &self,
-        io: &RelationIo,
-        paths: &[String],
-        arguments: &[(String, String)],
-    ) -> Result<Box<dyn Table>>;
+        _io: &RelationIo,
+        _paths: &[String],
+        _arguments: &[(String, String)],
+    ) -> Result<Box<dyn Table>> {
+        Err(Error::bug(format!("{} has no tables", self.name())))
+    }
+
+    /// A format of bare files gives this, and is never opened.
+    fn bare(&self) -> Option<&dyn BareFormat> {
+        None
+    }
 
     /// Rebuilds in another process what [`OwnSplits::encode`] gave. It comes from the network, so
     /// nothing in it is taken on trust.
@@ -112,6 +123,15 @@ pub trait OwnSplits: Send + Sync {
 
     /// These splits alone, for [`Format::decode`]. It holds no credentials.
     fn encode(&self, splits: &[usize]) -> Result<Box<RawValue>>;
+}
+
+impl dyn OwnSplits {
+    /// The rows of all splits, or else an estimate.
+    pub(crate) fn rows(&self) -> Result<usize, usize> {
+        let no_columns = Arc::new(arrow::datatypes::Schema::empty());
+        let costs = (0..self.count()).map(|split| self.cost(split, &no_columns).rows);
+        (self.exact_rows()).ok_or_else(|| costs.fold(0, usize::saturating_add))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -11,6 +11,7 @@ use trawl_resources::{Error, Result};
 
 use super::conform::conform;
 use super::names::same_name;
+use crate::parquet::FILENAME_COLUMN;
 
 const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
 
@@ -78,6 +79,18 @@ pub(crate) fn partition_value(
     let typed = conform(&text, data_type)
         .map_err(|cause| Error::invalid(format!("partition \"{name}\" of '{path}': {cause}")));
     typed.map(Some)
+}
+
+/// The value, as one row, that a file's `path` gives a column: a folder's, or with `filename` its own.
+pub fn path_value(
+    path: &str,
+    (name, data_type): (&str, &DataType),
+    filename: bool,
+) -> Result<Option<ArrayRef>> {
+    match filename && name == FILENAME_COLUMN {
+        true => Ok(Some(Arc::new(StringViewArray::from(vec![path])))),
+        false => partition_value(path, name, data_type),
+    }
 }
 
 /// A column for each key in `paths`: an integer or a date only if every value reads back unchanged.

@@ -7,13 +7,20 @@ use trawl_resources::Error;
 
 use super::widen::{list_of, map_of, widen};
 
+/// Keys in the metadata of a column of text, which say what the text is.
+pub const UUID_NOTE: &str = "trawl.uuid";
+pub const JSON_NOTE: &str = "trawl.json";
+
 /// Something found in a file, and the name of that file.
 type Found<'a, T> = (&'a T, &'a str);
 
-pub(crate) struct UnionColumn {
+/// A column of several files.
+pub struct UnionColumn {
     pub name: String,
     /// An error is for the queries that use this column; the others still run.
     pub data_type: Result<DataType, Error>,
+    /// What its type does not say, such as that its text is JSON. It is the field's metadata.
+    pub notes: HashMap<String, String>,
 }
 
 /// Columns in the order of their first appearance, each under its first spelling.
@@ -22,40 +29,62 @@ pub(crate) fn union_by_name(schemas: &[Found<Fields>]) -> Vec<UnionColumn> {
         let column = |field: &Field| UnionColumn {
             name: field.name().clone(),
             data_type: Ok(field.data_type().clone()),
+            notes: field.metadata().clone(),
         };
         return only.iter().map(|field| column(field)).collect();
     }
+    let noted: Vec<_> = (schemas.iter().flat_map(|(fields, _)| fields.iter()))
+        .filter(|field| !field.metadata().is_empty())
+        .collect();
     let column = |(name, types): (&str, Vec<Found<DataType>>)| UnionColumn {
         name: name.to_owned(),
+        notes: {
+            // A note holds only if every file that has the column makes it.
+            let own: Vec<_> = noted.iter().filter(|field| field.name() == name).collect();
+            let is_agreed = own.len() == types.len()
+                && own
+                    .iter()
+                    .all(|field| field.metadata() == own[0].metadata());
+            (own.first().filter(|_| is_agreed))
+                .map(|field| field.metadata().clone())
+                .unwrap_or_default()
+        },
         data_type: common_type(&types).map_err(|conflict| conflict.describe(name)),
     };
-    group_by_name(schemas).into_iter().map(column).collect()
+    group_fields(schemas).into_iter().map(column).collect()
 }
 
-/// Case is ignored, except for a name that some one file spells in two ways.
-fn group_by_name<'a>(schemas: &[Found<'a, Fields>]) -> Vec<(&'a str, Vec<Found<'a, DataType>>)> {
+fn group_fields<'a>(schemas: &[Found<'a, Fields>]) -> Vec<(&'a str, Vec<Found<'a, DataType>>)> {
+    group_by_name(schemas.iter().map(|&(fields, file)| {
+        (fields.iter()).map(move |field| (&**field.name(), (field.data_type(), file)))
+    }))
+}
+
+/// What several files have under each name, in the order of first appearance and under the first
+/// spelling. Case is ignored, except for a name that some one file spells in two ways.
+pub fn group_by_name<'a, T>(
+    files: impl Iterator<Item = impl Iterator<Item = (&'a str, T)>> + Clone,
+) -> Vec<(&'a str, Vec<T>)> {
     let mut twins = HashSet::new();
-    for (fields, _) in schemas {
+    for named in files.clone() {
         let mut seen = HashSet::new();
-        let folded = fields.iter().map(|field| field.name().to_lowercase());
+        let folded = named.map(|(name, _)| name.to_lowercase());
         twins.extend(folded.filter(|name| !seen.insert(name.clone())));
     }
     let mut positions = HashMap::new();
     let mut groups: Vec<(&str, Vec<_>)> = Vec::new();
-    for (fields, file) in schemas {
-        for field in *fields {
-            let folded = field.name().to_lowercase();
-            let key = if twins.contains(&folded) {
-                field.name().clone()
-            } else {
-                folded
-            };
-            let position = *positions.entry(key).or_insert_with(|| {
-                groups.push((field.name(), Vec::new()));
-                groups.len() - 1
-            });
-            groups[position].1.push((field.data_type(), *file));
-        }
+    for (name, item) in files.flatten() {
+        let folded = name.to_lowercase();
+        let key = if twins.contains(&folded) {
+            name.to_owned()
+        } else {
+            folded
+        };
+        let position = *positions.entry(key).or_insert_with(|| {
+            groups.push((name, Vec::new()));
+            groups.len() - 1
+        });
+        groups[position].1.push(item);
     }
     groups
 }
@@ -119,7 +148,7 @@ fn common_type<'a>(types: &[Found<'a, DataType>]) -> Result<DataType, Conflict<'
                     Err(conflict)
                 }
             };
-            let fields = group_by_name(&children(struct_fields)?)
+            let fields = group_fields(&children(struct_fields)?)
                 .into_iter()
                 .map(field);
             Ok(DataType::Struct(fields.collect::<Result<_, _>>()?))

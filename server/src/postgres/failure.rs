@@ -102,6 +102,7 @@ impl From<Error> for Failure {
             ErrorKind::OutOfMemory => "53200",
             ErrorKind::Overloaded => "53000",
             ErrorKind::TimedOut | ErrorKind::Cancelled => CANCELLED,
+            ErrorKind::WrongGuess => "22P02",
             ErrorKind::BadData => "XX001",
             ErrorKind::Bug => "XX000",
         };

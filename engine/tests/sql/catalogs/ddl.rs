@@ -251,7 +251,7 @@ async fn external_tables_are_created_altered_renamed_and_dropped() {
     for (rest, word) in [
         ("x (a doubel) location '/x'", "the type of a"),
         ("x (a int not null) location '/x'", "NOT NULL"),
-        ("x stored as csv location '/x'", "csv"),
+        ("x stored as xlsx location '/x'", "xlsx"),
         ("x (a int)", "LOCATION"),
         ("system.x location '/x'", "built-in"),
     ] {
