@@ -14,7 +14,7 @@ use trawl_resources::{Error, Result};
 
 use super::bucket_name::{BucketName, Cloud};
 use super::bucket_transport::read_document;
-use super::credentials::{Credentials, Site, is_region};
+use super::credentials::{Credentials, Keys, Site, is_region};
 use super::file::{Version, changed};
 use super::folders::Peeked;
 use super::network::{Caller, Network};
@@ -83,9 +83,13 @@ impl Bucket {
         }
         let (bucket, caller, key) = (self.clone(), caller.clone(), key.to_owned());
         let lookup = async move {
-            let key = key.as_str();
+            let (key, is_gcs) = (key.as_str(), bucket.name.cloud == Cloud::Gcs);
             let head = |session: Arc<Session>| async move {
-                session.call((Method::HEAD, key), &[], &[]).await
+                // Google caches a public object for an hour, by its URL.
+                let is_cached = is_gcs && session.credentials.keys == Keys::None;
+                let fresh = is_cached.then(|| rand::random::<u64>().to_string());
+                let query = fresh.as_deref().map(|number| ("fresh", number));
+                (session.call((Method::HEAD, key), query.as_slice(), &[])).await
             };
             let send = || bucket.send(&caller.stats, Purpose::Find, &[404], head);
             bucket.network.find(&caller, send).await

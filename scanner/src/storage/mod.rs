@@ -30,6 +30,7 @@ mod local;
 mod named;
 mod network;
 mod page;
+mod part_writer;
 mod prefault;
 mod ranges;
 mod reader;
@@ -68,8 +69,9 @@ pub use self::grant::Grant;
 pub use self::input::{STANDARD_INPUT, reserve_standard_input};
 pub use self::listing::{FolderFilter, Listing};
 pub(crate) use self::local::LocalFile;
+pub use self::part_writer::PartWriter;
 pub use self::reader::Reader;
-pub use self::upload::{PartWriter, Sent, Upload, Uploads};
+pub use self::upload::{Sent, Upload, Uploads};
 
 /// Idle buckets are forgotten once there are this many.
 const MOST_BUCKETS: usize = 256;

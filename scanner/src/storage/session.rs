@@ -126,7 +126,7 @@ impl Session {
             Keys::Azure(keys) => AzureAuthorizer::new(keys, self.account()).authorize(&mut request),
             Keys::Bearer(_) | Keys::None => {}
         }
-        if self.bucket.cloud == Cloud::Gcs {
+        if self.bucket.cloud == Cloud::Gcs && !key.is_empty() {
             // Or GCS would unpack an object stored with that encoding, and ignore `Range`. Its proxies
             // rewrite this header, so it is not signed.
             (request.headers_mut()).insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));

@@ -1,14 +1,13 @@
 //! Writes objects to a bucket, and takes back what a statement that fails has written.
 
 use std::collections::HashSet;
-use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::channel::{mpsc, oneshot};
+use futures::channel::mpsc;
 use futures::future::{BoxFuture, join_all};
-use futures::{SinkExt, StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
 use object_store::ObjectStoreExt;
 use object_store::multipart::PartId;
@@ -16,20 +15,17 @@ use object_store::path::Path;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
-use trawl_resources::{Error, ErrorKind, Reservation, Result, Share};
+use trawl_resources::{Error, ErrorKind, Result, Share};
 
 use super::address::check_key;
 use super::bucket::Bucket;
 use super::bucket_name::Cloud;
 use super::network::{Caller, joined};
+use super::part_writer::{PART_BYTES, Part, PartWriter};
 use super::refusal::Setback;
 use super::session::{Session, Writer};
 use super::{Purpose, Reader};
 
-/// The least on S3 and GCS is 5 MB.
-const PART_BYTES: usize = 8 << 20;
-/// Parts double in size after this many, so that S3's 10,000 hold its largest object.
-const PARTS_OF_A_SIZE: usize = 1000;
 const MOST_PARTS_IN_FLIGHT: u64 = 8;
 const KEYS_IN_A_DELETE: usize = 1000;
 /// Where each key takes a request of its own.
@@ -59,21 +55,6 @@ struct Made {
     objects: Vec<Path>,
     /// Multipart uploads with their ids, which on Azure are all alike.
     unfinished: HashSet<(String, Path)>,
-}
-
-/// Takes an object's bytes, and blocks while the store is behind. If the [`Upload`] has failed, its
-/// error is [`io::ErrorKind::BrokenPipe`].
-pub struct PartWriter {
-    part: Part,
-    parts_sent: usize,
-    full: mpsc::Sender<Part>,
-    last: Option<oneshot::Sender<Part>>,
-}
-
-struct Part {
-    bytes: Vec<u8>,
-    memory: Reservation,
-    share: Share,
 }
 
 /// Resolves once its [`PartWriter`] is dropped, or at its first failure.
@@ -120,13 +101,7 @@ impl Uploads {
     /// Begins a file in the folder, whose `name` must be new. Without one it is the object itself,
     /// which may replace another, and so is never taken back once it is complete.
     pub fn begin(&self, name: Option<&str>) -> Result<(PartWriter, Upload)> {
-        let ((full, parts), (last, rest)) = (mpsc::channel(0), oneshot::channel());
-        let writer = PartWriter {
-            part: Part::new(&self.memory),
-            parts_sent: 0,
-            full,
-            last: Some(last),
-        };
+        let (writer, parts, rest) = PartWriter::new(&self.memory);
         let (shared, path) = (self.shared.clone(), self.path(name)?);
         let (is_new, width) = (name.is_some(), self.parts_in_flight);
         let upload = async move {
@@ -351,56 +326,5 @@ impl Shared {
         outcomes.push(landed.map(Ok));
         let silent = |_| Err(Error::invalid("the store did not answer in time"));
         (outcomes.into_iter()).try_for_each(|outcome| outcome.unwrap_or_else(silent))
-    }
-}
-
-impl Part {
-    fn new(share: &Share) -> Self {
-        Self {
-            bytes: Vec::new(),
-            memory: share.empty(),
-            share: share.clone(),
-        }
-    }
-
-    fn take(&mut self) -> Self {
-        let next = Self::new(&self.share);
-        std::mem::replace(self, next)
-    }
-}
-
-impl Write for PartWriter {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let part_bytes = PART_BYTES << (self.parts_sent / PARTS_OF_A_SIZE);
-        let Part {
-            bytes: held,
-            memory,
-            ..
-        } = &mut self.part;
-        let taken = bytes.len().min(part_bytes - held.len());
-        let wanted = (held.len() + taken).next_power_of_two();
-        held.reserve_exact(wanted - held.len());
-        memory.grow((wanted as u64).saturating_sub(memory.bytes()));
-        held.extend_from_slice(&bytes[..taken]);
-        if held.len() == part_bytes {
-            self.parts_sent += 1;
-            let sent = futures::executor::block_on(self.full.send(self.part.take()));
-            sent.map_err(|_| io::ErrorKind::BrokenPipe)?;
-        }
-        Ok(taken)
-    }
-
-    /// Only a full part can be sent before the end.
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl Drop for PartWriter {
-    fn drop(&mut self) {
-        if let Some(last) = self.last.take() {
-            // Nobody waits for it, if the upload has failed.
-            let _ = last.send(self.part.take());
-        }
     }
 }

@@ -1,5 +1,5 @@
 //! GCS's XML API and Azure's Blob service on loopback, with the habits that their documentation warns
-//! of: empty pages, opaque markers, another order, and `Range` ignored.
+//! of: empty pages, opaque markers, another order, stale caches, and `Range` ignored.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
@@ -39,6 +39,8 @@ struct State {
     objects: BTreeMap<String, (Bytes, u64)>,
     generations: u64,
     parts: HashMap<(String, String), Bytes>,
+    /// What anonymous requests to GCS were answered from, by their URLs.
+    cached: HashMap<String, (Bytes, u64)>,
     page_keys: usize,
     accepted: String,
     requests: Vec<(String, String)>,
@@ -56,6 +58,7 @@ impl CloudServer {
             objects: BTreeMap::new(),
             generations: 0,
             parts: HashMap::new(),
+            cached: HashMap::new(),
             page_keys: 1000,
             accepted: format!("Bearer {}", Self::TOKEN),
             requests: Vec::new(),
@@ -172,8 +175,8 @@ impl State {
         }
     }
 
-    fn get(&self, head: &Parts, key: &str, query: &Query) -> http::Result<HttpResponse> {
-        let Some((bytes, generation)) = self.objects.get(key) else {
+    fn get(&mut self, head: &Parts, key: &str, query: &Query) -> http::Result<HttpResponse> {
+        let Some(mut object) = self.objects.get(key).cloned() else {
             return match self.entries().contains(&format!("{key}/")) {
                 true => (reply(200).header("x-ms-resource-type", "directory"))
                     .header("content-length", 0)
@@ -181,6 +184,10 @@ impl State {
                 false => error(404, "BlobNotFound", ""),
             };
         };
+        if self.dialect == Dialect::Gcs && !head.headers.contains_key("authorization") {
+            object = (self.cached.entry(head.uri.to_string()).or_insert(object)).clone();
+        }
+        let (bytes, generation) = &object;
         let etag = format!("\"0x{generation}\"");
         if query
             .get("generation")

@@ -131,7 +131,7 @@ impl Setup {
         };
         Ok(Self {
             account,
-            endpoint: endpoint.map(str::to_owned),
+            endpoint: endpoint.map(blob_service),
             ..Self::default()
         })
     }
@@ -179,6 +179,15 @@ impl Setup {
         };
         let keys = Keys::Azure(Arc::new(keys));
         Ok(Some(Credentials::new(keys, secrets, source)))
+    }
+}
+
+/// A hierarchical namespace has a second host, which speaks another protocol.
+fn blob_service(endpoint: &str) -> String {
+    let host = endpoint.strip_prefix("https://").unwrap_or_default();
+    match Account::of_host(host.trim_end_matches('/')) {
+        Ok(account) if host.contains(".dfs.") => account.endpoint(),
+        _ => endpoint.to_owned(),
     }
 }
 
@@ -230,5 +239,11 @@ mod tests {
             assert_eq!(setup.account.as_ref().unwrap().endpoint(), expected);
             assert!(setup.credentials().is_ok());
         }
+    }
+
+    #[test]
+    fn a_data_lakes_endpoint_leads_to_its_blob_service() {
+        let setup = Setup::at(None, Some("https://one.dfs.core.windows.net/")).unwrap();
+        assert_eq!(setup.endpoint.unwrap(), "https://one.blob.core.windows.net");
     }
 }

@@ -178,6 +178,19 @@ async fn a_read_is_pinned_to_the_version_listed_and_cached_under_any_spelling() 
 }
 
 #[tokio::test]
+async fn a_public_object_is_not_read_from_googles_cache() {
+    let (server, _) = serve(Dialect::Gcs, &[]);
+    server.accept("none");
+    let anonymous = options(&[("gcs.credentials", "anonymous")]).over(&server.options());
+    let reader = storage().reader(access(anonymous));
+    for text in ["old", "new"] {
+        server.put("a.pq", text);
+        let file = only_file(&reader, "gs://bucket/a.pq").await;
+        assert_eq!(read(&reader, &file, 0..3).await.unwrap(), text);
+    }
+}
+
+#[tokio::test]
 async fn the_stored_bytes_are_read_where_a_store_would_unpack_them_or_ignores_range() {
     let (server, reader) = serve(Dialect::Gcs, &["a.csv.gz", "a.whole"]);
     for (key, expected) in [("a.csv.gz", "csv"), ("a.whole", "who")] {
