@@ -11,6 +11,7 @@ use datafusion::functions::core;
 use datafusion::logical_expr::binary::comparison_coercion;
 use datafusion::logical_expr::{Expr, cast, when};
 
+use crate::order::{canonical, has_twins};
 use crate::scalar::Param::*;
 use crate::scalar::{Call, Definition, Returns, common_type, convert, define, form};
 use crate::sql_name;
@@ -38,6 +39,11 @@ pub(crate) const FUNCTIONS: &[Definition] = &[
             };
             call.strict_in(0).slices(|_| Ok(&name))
         })],
+    ),
+    // The value itself, under a name that the number makes unlike any other.
+    define(
+        "#apart",
+        &[form(&[Any, Int], Returns::SameAs(0), |call| call.array(0))],
     ),
     // An aggregate's estimate, in the type of the values that it was made from.
     define(
@@ -84,9 +90,10 @@ fn null_if(call: &Call) -> Result<ArrayRef> {
     let common = common_type(own.clone(), other, call.session)
         .or_else(|| comparison_coercion(own, other))
         .ok_or_else(|| call.error("the arguments cannot be compared; cast one of them"))?;
-    let args = (0..2).map(|position| call.changed(position, |values| convert(values, &common)));
+    let args = (0..2)
+        .map(|position| call.changed(position, |values| canonical(&convert(values, &common)?)));
     let compared = call.delegate(&core::nullif(), args.collect::<Result<_>>()?)?;
-    Ok(match common == *own {
+    Ok(match common == *own && !has_twins(own) {
         true => compared,
         false => nullif(&call.array(0)?, &is_null(&compared)?)?,
     })

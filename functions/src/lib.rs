@@ -9,6 +9,7 @@ mod general;
 mod json;
 mod list;
 mod number;
+mod order;
 mod planner;
 mod scalar;
 mod spelling;
@@ -21,7 +22,9 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::execution::{FunctionRegistry, SessionState};
 
-pub use self::json::{is_json, marked as marked_as_json};
+pub use self::aggregate::{first_of_group, in_window};
+pub use self::json::{declared_as, is_json, marked as marked_as_json, stored};
+pub use self::order::{has_twins, holds, is_misordered};
 pub use self::planner::Planner;
 use self::scalar::{Definition, Function, Session};
 pub use self::spelling::as_text;
@@ -30,10 +33,12 @@ pub use self::type_names::sql_name;
 const FAMILIES: &[&[Definition]] = &[
     general::FUNCTIONS,
     json::READERS,
+    json::TRACES,
     json::WRITERS,
     list::FUNCTIONS,
     list::REDUCTIONS,
     number::FUNCTIONS,
+    order::FUNCTIONS,
     text::BYTES,
     text::FORMATS,
     text::FUNCTIONS,

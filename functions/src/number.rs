@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray};
+use arrow::array::{ArrayRef, AsArray, Decimal128Array};
 use arrow::compute::kernels::numeric::rem;
-use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int8Type, Int64Type};
+use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int8Type};
 use datafusion::common::{Result, ScalarValue, plan_err};
+use datafusion::logical_expr::binary::binary_numeric_coercion;
 
 use crate::scalar::Param::*;
 use crate::scalar::{Binding, Call, Definition, Returns, convert, define, form};
@@ -80,26 +81,62 @@ pub(crate) const FUNCTIONS: &[Definition] = &[
     ),
     define(
         "xor",
-        &[form(&[Int, Int], Returns::Bigint, |call| {
-            let (a, b) = (call.int(0), call.int(1));
+        &[form(
+            &[Whole, Whole],
+            Returns::Computed(common_integer),
+            |call| {
+                let (a, b) = (wide(call, 0)?, wide(call, 1)?);
+                call.strict()
+                    .primitives::<Decimal128Type>(|row| Ok(a.value(row) ^ b.value(row)))
+                    .map(whole)
+            },
+        )],
+    ),
+    // The operator `~`.
+    define(
+        "#complement",
+        &[form(&[Whole], Returns::SameAs(0), |call| {
+            let (values, own) = (wide(call, 0)?, call.data_type(0));
+            let mask = match own.is_signed_integer() {
+                true => -1,
+                false => (1 << (own.primitive_width().unwrap_or(8) * 8)) - 1,
+            };
             call.strict()
-                .primitives::<Int64Type>(|row| Ok(a.at(row) ^ b.at(row)))
+                .primitives::<Decimal128Type>(|row| Ok(values.value(row) ^ mask))
+                .map(whole)
         })],
     ),
     define(
         "bit_count",
         &[form(&[Whole], TINYINT, |call| {
             let bits = call.data_type(0).primitive_width().unwrap_or(8) * 8;
-            let values = convert(&call.array(0)?, &DataType::Decimal128(38, 0))?;
             let count = |value: i128| (value & ((1 << bits) - 1)).count_ones() as i8;
-            Ok(Arc::new(
-                values
-                    .as_primitive::<Decimal128Type>()
-                    .unary::<_, Int8Type>(count),
-            ))
+            Ok(Arc::new(wide(call, 0)?.unary::<_, Int8Type>(count)))
         })],
     ),
 ];
+
+const HUGEINT: DataType = DataType::Decimal128(38, 0);
+
+/// An integer argument, in a type that holds any.
+fn wide(call: &Call, position: usize) -> Result<Decimal128Array> {
+    Ok(convert(&call.array(position)?, &HUGEINT)?
+        .as_primitive()
+        .clone())
+}
+
+fn whole(digits: ArrayRef) -> ArrayRef {
+    Arc::new(
+        digits
+            .as_primitive::<Decimal128Type>()
+            .clone()
+            .with_data_type(HUGEINT),
+    )
+}
+
+fn common_integer(binding: &Binding) -> Result<DataType> {
+    Ok(binary_numeric_coercion(&binding.types[0], &binding.types[1]).unwrap_or(HUGEINT))
+}
 
 fn test(call: &Call, test: impl Fn(f64) -> bool) -> Result<ArrayRef> {
     let value = call.double(0);

@@ -22,7 +22,7 @@ pub struct Planner {
 
 impl Planner {
     /// A call of one of this crate's scalar functions.
-    pub(crate) fn call(&self, name: &'static str, args: Vec<Expr>) -> Result<Expr> {
+    pub fn call(&self, name: &'static str, args: Vec<Expr>) -> Result<Expr> {
         let mut definitions = FAMILIES.iter().copied().flatten();
         let definition = (definitions.find(|it| it.names().any(|own| own == name)))
             .ok_or_else(|| internal_datafusion_err!("{name} is not defined"))?;

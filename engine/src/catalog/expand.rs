@@ -131,7 +131,8 @@ pub(crate) fn declared(context: &Context, columns: &[Column]) -> Result<Schema> 
         let data_type = context
             .planner
             .data_type(&column.name, &parse_type(&column.sql_type)?)?;
-        Ok(Field::new(&column.name, data_type, column.nullable))
+        let field = Field::new(&column.name, data_type, column.nullable);
+        Ok(trawl_functions::declared_as(field, &column.sql_type))
     };
     Ok(Schema::new(
         columns.iter().map(field).collect::<Result<Fields>>()?,

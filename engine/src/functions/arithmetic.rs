@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, Datum, PrimitiveArray, downcast_integer};
 use arrow::compute::kernels::numeric;
 use arrow::compute::{cast, try_binary};
-use arrow::datatypes::{ArrowPrimitiveType, DataType, Field, FieldRef, Float32Type, Float64Type};
+use arrow::datatypes::{ArrowPrimitiveType, DataType, Field, FieldRef, Float64Type};
 use arrow::error::ArrowError;
 use datafusion::common::utils::take_function_args;
 use datafusion::common::{Result, plan_err};
@@ -32,6 +32,8 @@ pub(crate) enum Arithmetic {
     IntegerDivide,
     /// How a DOUBLE becomes an integer.
     RoundEven,
+    /// Gives every NaN the same bits.
+    OneNan,
 }
 
 impl Arithmetic {
@@ -47,7 +49,7 @@ impl Arithmetic {
         }
     }
 
-    pub(super) const ALL: [Self; 9] = [
+    pub(super) const ALL: [Self; 10] = [
         Self::Add,
         Self::Subtract,
         Self::Multiply,
@@ -57,6 +59,7 @@ impl Arithmetic {
         Self::Divide,
         Self::IntegerDivide,
         Self::RoundEven,
+        Self::OneNan,
     ];
 
     pub(super) fn named(name: &str) -> Option<Self> {
@@ -96,6 +99,7 @@ impl ScalarUDFImpl for Function {
             Arithmetic::Divide => "divide",
             Arithmetic::IntegerDivide => "integer_divide",
             Arithmetic::RoundEven => "round_even",
+            Arithmetic::OneNan => "one_nan",
         }
     }
 
@@ -159,7 +163,8 @@ impl ScalarUDFImpl for Function {
             Arithmetic::Subtract => binary(numeric::sub),
             Arithmetic::Multiply => binary(numeric::mul),
             Arithmetic::IntegerDivide if args[0].data_type() == HUGEINT => binary(divide_hugeints),
-            Arithmetic::Divide | Arithmetic::IntegerDivide => binary(divide),
+            Arithmetic::Divide | Arithmetic::IntegerDivide => binary(numeric::div),
+            Arithmetic::OneNan => on_arrays(|arrays| trawl_scanner::one_nan(&arrays[0])),
             Arithmetic::Negate => on_arrays(|arrays| numeric::neg(&arrays[0])),
             Arithmetic::ShiftLeft => on_arrays(|arrays| shift(arrays, shift_left)),
             Arithmetic::ShiftRight => on_arrays(|arrays| shift(arrays, shift_right)),
@@ -196,47 +201,29 @@ fn quotient_type(a: &DataType, b: &DataType) -> Result<DataType> {
     })
 }
 
-/// On x86, 0 / 0 is a NaN with the sign set, which Arrow would order below every number.
-fn divide(a: &dyn Datum, b: &dyn Datum) -> Result<ArrayRef, ArrowError> {
-    fn with_one_nan<T: ArrowPrimitiveType>(array: ArrayRef, nan: T::Native) -> ArrayRef {
-        let is_nan = |value: T::Native| value.partial_cmp(&value).is_none();
-        let floats = array.as_primitive::<T>();
-        match (floats.values().iter()).fold(false, |any, value| any | is_nan(*value)) {
-            true => Arc::new(floats.unary::<_, T>(|value| if is_nan(value) { nan } else { value })),
-            false => array,
-        }
-    }
-    let quotient = numeric::div(a, b)?;
-    Ok(match quotient.data_type() {
-        DataType::Float32 => with_one_nan::<Float32Type>(quotient, f32::NAN),
-        DataType::Float64 => with_one_nan::<Float64Type>(quotient, f64::NAN),
-        _ => quotient,
-    })
-}
-
 /// Arrow's decimal division keeps fractional digits, so the remainder is taken off first.
 fn divide_hugeints(a: &dyn Datum, b: &dyn Datum) -> Result<ArrayRef, ArrowError> {
     let multiple = numeric::sub(a, &numeric::rem(a, b)?)?;
     cast(&numeric::div(&multiple, b)?, &HUGEINT)
 }
 
-fn shift_left(value: i128, bits: i128) -> Option<i128> {
+fn shift_left(value: i128, bits: i128, width: i128) -> Option<i128> {
     match (value, bits) {
         (0, 0..) => Some(0),
-        (1.., 0..64) => Some(value << bits),
+        (1.., 0..) if bits < width => Some(value << bits),
         _ => None,
     }
 }
 
-fn shift_right(value: i128, bits: i128) -> Option<i128> {
-    Some(if (0..64).contains(&bits) {
+fn shift_right(value: i128, bits: i128, width: i128) -> Option<i128> {
+    Some(if (0..width).contains(&bits) {
         value >> bits
     } else {
         0
     })
 }
 
-type Shift = fn(i128, i128) -> Option<i128>;
+type Shift = fn(i128, i128, i128) -> Option<i128>;
 
 fn shift(arrays: &[ArrayRef], operation: Shift) -> Result<ArrayRef, ArrowError> {
     fn typed<T>(arrays: &[ArrayRef], operation: Shift) -> Result<ArrayRef, ArrowError>
@@ -245,11 +232,15 @@ fn shift(arrays: &[ArrayRef], operation: Shift) -> Result<ArrayRef, ArrowError> 
     {
         let (values, bits) = (arrays[0].as_primitive::<T>(), arrays[1].as_primitive::<T>());
         let shifted: PrimitiveArray<T> = try_binary(values, bits, |value, bits| {
-            operation(value.into(), bits.into())
-                .and_then(|shifted| shifted.try_into().ok())
-                .ok_or_else(|| {
-                    ArrowError::ArithmeticOverflow(format!("{value:?} << {bits:?} is out of range"))
-                })
+            operation(
+                value.into(),
+                bits.into(),
+                8 * size_of::<T::Native>() as i128,
+            )
+            .and_then(|shifted| shifted.try_into().ok())
+            .ok_or_else(|| {
+                ArrowError::ArithmeticOverflow(format!("{value:?} << {bits:?} is out of range"))
+            })
         })?;
         Ok(Arc::new(shifted))
     }

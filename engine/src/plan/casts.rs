@@ -6,7 +6,6 @@ use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::functions::datetime::expr_fn::to_local_time;
 use datafusion::logical_expr::{Expr, cast};
 
-use super::types::HUGEINT;
 use super::values;
 use crate::functions::Arithmetic;
 
@@ -17,11 +16,6 @@ pub(super) fn prepare(expr: Expr, from: &DataType, to: &DataType, zone: &Arc<str
         _ if is_ours(from, to) => convert(expr, from, to, zone, false),
         (Float16 | Float32 | Float64, _) if to.is_integer() => {
             Arithmetic::RoundEven.call(vec![cast(expr, Float64)])
-        }
-        (Decimal32(_, 1..) | Decimal64(_, 1..) | Decimal128(_, 1..) | Decimal256(_, 1..), _)
-            if to.is_integer() =>
-        {
-            cast(expr, HUGEINT)
         }
         (Timestamp(_, Some(_)), Timestamp(_, Some(_))) => expr,
         (Timestamp(_, Some(_)), Timestamp(_, None)) => {
@@ -52,10 +46,23 @@ fn is_ours(from: &DataType, to: &DataType) -> bool {
             Timestamp(finer, None),
             Timestamp(unit @ (TimeUnit::Second | TimeUnit::Millisecond), None),
         ) => unit < finer,
+        // The optimizer would compare the value itself in place of what it is rounded to.
+        _ if scale(to).is_some_and(|kept| scale(from) > Some(kept)) => true,
         (Duration(_), Interval(_)) => true,
         (Boolean, other) | (other, Boolean) => other.is_decimal(),
         (List(_) | LargeList(_) | FixedSizeList(..), List(_)) | (Struct(_), Struct(_)) => true,
         _ => false,
+    }
+}
+
+/// How many digits an exact number has after its point.
+fn scale(data_type: &DataType) -> Option<i8> {
+    use DataType::*;
+    match data_type {
+        Decimal32(_, scale) | Decimal64(_, scale) | Decimal128(_, scale) | Decimal256(_, scale) => {
+            Some(*scale)
+        }
+        other => other.is_integer().then_some(0),
     }
 }
 
@@ -69,7 +76,8 @@ fn convert(expr: Expr, from: &DataType, to: &DataType, zone: &Arc<str>, tries: b
 
 /// As [`prepare`], for TRY_CAST.
 pub(super) fn prepare_try(expr: Expr, from: &DataType, to: &DataType, zone: &Arc<str>) -> Expr {
-    match is_ours(from, to) {
+    // The optimizer would compare the value itself, even where it does not fit.
+    match is_ours(from, to) || (scale(from).is_some() && scale(to).is_some()) {
         true => convert(expr, from, to, zone, true),
         false => prepare(expr, from, to, zone),
     }

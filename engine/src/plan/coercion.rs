@@ -15,12 +15,14 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
     BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Subquery, Union,
+    WindowFunctionDefinition,
 };
 use datafusion::optimizer::analyzer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 
 use super::common_type::{self, Operand};
-use super::{arguments, casts};
+use super::keys::Keys;
+use super::{arguments, casts, nan};
 use crate::functions::{Arithmetic, retime};
 
 /// Functions whose arguments must have one type.
@@ -32,6 +34,7 @@ const CALENDAR: [&str; 4] = ["date_part", "date_trunc", "to_date", "to_local_tim
 #[derive(Debug)]
 pub(super) struct Coercion {
     pub zone: Arc<str>,
+    pub functions: Arc<trawl_functions::Planner>,
 }
 
 impl AnalyzerRule for Coercion {
@@ -63,13 +66,6 @@ impl Coercion {
                     common_type::unify([left, right], &schema, &self.zone)?;
                 }
             }
-            LogicalPlan::Sort(sort) => {
-                for key in &mut sort.expr {
-                    if matches!(key.expr.get_type(&schema), Ok(DataType::Interval(_))) {
-                        key.expr = arguments::length_of_time(take(&mut key.expr));
-                    }
-                }
-            }
             LogicalPlan::Union(union) => {
                 self.unify_columns(union.inputs.iter_mut().collect(), None)?;
                 // The stock rule starts from the union's own types, which may be out of date.
@@ -90,18 +86,31 @@ impl Coercion {
         TypeCoercionRewriter::new(&schema)
             .coerce_plan(plan.data)?
             .recompute_schema()
+            .and_then(nan::in_results)
     }
 
     pub fn expr(&self, expr: Expr, schema: &DFSchema) -> Result<Expr> {
         let mut stock = TypeCoercionRewriter::new(schema);
         let coerced = expr.transform_up(|mut expr| {
             self.before(&mut expr, schema)?;
+            if let Expr::WindowFunction(call) = &mut expr {
+                self.keys(schema).window(&mut call.params)?;
+            }
             Ok(Transformed::yes(stock.f_up(expr)?.data))
         })?;
-        Ok(coerced
-            .data
-            .transform_up(|expr| make_exact(expr, schema))?
-            .data)
+        let exact = coerced.data.transform_up(|expr| {
+            let mut expr = make_exact(expr, schema)?.data;
+            self.keys(schema).compare(&mut expr)?;
+            nan::in_expr(expr, schema).map(Transformed::yes)
+        })?;
+        Ok(exact.data)
+    }
+
+    fn keys<'a>(&'a self, schema: &'a DFSchema) -> Keys<'a> {
+        Keys {
+            functions: &self.functions,
+            schema,
+        }
     }
 
     fn before(&self, expr: &mut Expr, schema: &DFSchema) -> Result<()> {
@@ -136,6 +145,7 @@ impl Coercion {
                 }
             }
             common_type::read_literals(&mut exprs, schema, is_day_or_time)?;
+            common_type::read_uuids(&mut exprs, schema);
             common_type::clamp_times(&mut exprs, schema)?;
             unify(exprs)
         };
@@ -160,6 +170,14 @@ impl Coercion {
                 self.unify_with_subquery(&mut test.expr, &mut test.subquery, schema)
             }
             Expr::SetComparison(test) => {
+                // DataFusion would take the outer column for the inner, if they had one name.
+                let rows = test.subquery.subquery.clone();
+                let value = rows.schema().columns().into_iter().take(1);
+                let value = value.map(|column| Expr::Column(column).alias("#compared"));
+                test.subquery.subquery = Arc::new(LogicalPlan::Projection(Projection::try_new(
+                    value.collect(),
+                    rows,
+                )?));
                 self.unify_with_subquery(&mut test.expr, &mut test.subquery, schema)
             }
             Expr::Case(case) => {
@@ -278,7 +296,8 @@ fn is_day_or_time(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Date32 | DataType::Time64(_))
 }
 
-/// Replaces integer operators and casts of times before the optimizer can fold or move them.
+/// Replaces integer operators, casts of times and inexact windows before the optimizer can fold or
+/// move them.
 fn make_exact(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let is_integer = |expr: &Expr| {
         expr.get_type(schema)
@@ -291,6 +310,15 @@ fn make_exact(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
                 && is_integer(&left)? =>
         {
             Transformed::yes(checked.call(vec![*left, *right]))
+        }
+        Expr::WindowFunction(mut call) => {
+            if let (WindowFunctionDefinition::AggregateUDF(function), [first, ..]) =
+                (&mut call.fun, &call.params.args[..])
+                && let Some(moving) = trawl_functions::in_window(function, &first.get_type(schema)?)
+            {
+                *function = moving;
+            }
+            Transformed::yes(Expr::WindowFunction(call))
         }
         Expr::Negative(operand) if is_integer(&operand)? => {
             Transformed::yes(Arithmetic::Negate.call(vec![*operand]))

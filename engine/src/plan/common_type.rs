@@ -6,10 +6,13 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, TimeUnit};
-use datafusion::common::{DFSchema, Result, ScalarValue};
+use arrow::datatypes::{DataType, Field, TimeUnit};
+use datafusion::common::{DFSchema, ExprSchema, Result, ScalarValue};
+use datafusion::logical_expr::binary::type_union_coercion;
 use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
+use trawl_scanner::UUID_NOTE;
 
+use super::names::find_field;
 use super::{casts, values};
 
 /// A value's type, and whether the value is the same for all rows.
@@ -63,6 +66,25 @@ pub(super) fn read_literals(
         }
     }
     Ok(())
+}
+
+/// Spells each text literal as a UUID is spelt, if it is compared with one.
+pub(super) fn read_uuids(exprs: &mut [&mut Expr], schema: &DFSchema) {
+    let is_uuid = |expr: &&mut Expr| match &**expr {
+        Expr::Column(column) => (schema.field_from_column(column))
+            .is_ok_and(|field| field.metadata().contains_key(UUID_NOTE)),
+        Expr::ScalarFunction(call) => matches!(call.name(), "#uuid" | "#try_uuid"),
+        _ => false,
+    };
+    if !exprs.iter().any(is_uuid) {
+        return;
+    }
+    for expr in exprs {
+        let text = expr.as_literal().and_then(|value| value.try_as_str()?);
+        if let Some(Ok(uuid)) = text.map(uuid::Uuid::try_parse) {
+            **expr = lit(uuid.to_string());
+        }
+    }
 }
 
 /// Where nanoseconds are compared, a constant beyond their range becomes the end of that range.
@@ -120,6 +142,9 @@ pub(super) fn choose(operands: &[Operand], zone: &Arc<str>) -> Option<DataType> 
     if types().all(|data_type| data_type == first) {
         return None;
     }
+    if types().any(DataType::is_nested) {
+        return choose_nested(operands, zone);
+    }
     if types().any(DataType::is_decimal) {
         // Text such as '100.25' need not fit the decimal that it is compared with.
         if types().any(|data_type| *data_type == DataType::Float64)
@@ -164,6 +189,37 @@ pub(super) fn choose(operands: &[Operand], zone: &Arc<str>) -> Option<DataType> 
     ))
 }
 
+/// For lists, or for structs with the same fields, if what they hold needs a choice.
+fn choose_nested(operands: &[Operand], zone: &Arc<str>) -> Option<DataType> {
+    let known = || operands.iter().filter(|(own, _)| !own.is_null());
+    let inner = |part: &dyn Fn(&DataType) -> Option<DataType>| {
+        let parts = known().map(|(own, constant)| Some((part(own)?, *constant)));
+        parts.collect::<Option<Vec<_>>>()
+    };
+    let DataType::Struct(fields) = &known().next()?.0 else {
+        let items = inner(&|own| match own {
+            DataType::List(item) => Some(item.data_type().clone()),
+            _ => None,
+        })?;
+        return Some(DataType::new_list(choose(&items, zone)?, true));
+    };
+    let (mut common, mut is_needed) = (Vec::new(), false);
+    for field in fields {
+        let members = inner(&|own| match own {
+            DataType::Struct(others) if others.len() == fields.len() => {
+                Some(find_field(own, field.name())?.data_type().clone())
+            }
+            _ => None,
+        })?;
+        let chosen = choose(&members, zone);
+        is_needed |= chosen.is_some();
+        let mut types = members.iter().map(|(own, _)| own);
+        let stock = || types.try_fold(DataType::Null, |a, b| type_union_coercion(&a, b));
+        common.push(Field::new(field.name(), chosen.or_else(stock)?, true));
+    }
+    is_needed.then(|| DataType::Struct(common.into()))
+}
+
 /// Leaves alone what `target` was not chosen for, so that DataFusion can refuse it.
 pub(super) fn convert(expr: Expr, from: &DataType, target: &DataType, zone: &Arc<str>) -> Expr {
     let is_time = matches!(
@@ -172,6 +228,7 @@ pub(super) fn convert(expr: Expr, from: &DataType, target: &DataType, zone: &Arc
     );
     match (&expr, target) {
         _ if from == target => expr,
+        _ if from.is_nested() && target.is_nested() => values::convert(expr, target, false),
         // Through text, the nearest double is found however many digits there are.
         (Expr::Literal(ScalarValue::Decimal128(Some(digits), _, scale), _), DataType::Float64) => {
             cast(lit(format!("{digits}e{}", -scale)), DataType::Float64)

@@ -1,5 +1,6 @@
 //! A parsed query and its bound relations become a plan.
 
+mod apart;
 mod arguments;
 mod blame;
 mod casts;
@@ -8,9 +9,12 @@ mod coercion;
 mod common_type;
 mod conversion;
 mod hoist;
+mod keys;
 mod lambdas;
 mod lateral;
+mod literals;
 mod names;
+mod nan;
 mod operators;
 mod provider;
 mod quantifiers;
@@ -35,6 +39,7 @@ use datafusion::logical_expr::planner::ExprPlanner;
 use datafusion::logical_expr::{ExprSchemable, LogicalPlan};
 use datafusion::optimizer::analyzer::Analyzer;
 use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::sql::planner::{PlannerContext, SqlToRel};
 use datafusion::sql::sqlparser::ast;
 
@@ -90,6 +95,13 @@ impl Planner {
         let mut aggregates = SessionStateDefaults::default_aggregate_functions();
         aggregates.push(Arc::new(functions::sum()));
         let mut physical_rules = trawl_scanner::physical_rules();
+        let top_groups = Arc::new(keys::TopGroups::default());
+        for rule in physical_rules
+            .iter_mut()
+            .filter(|rule| rule.name() == top_groups.name())
+        {
+            *rule = top_groups.clone();
+        }
         physical_rules.insert(0, Arc::new(lambdas::RenumberLambdas));
         let mut state = SessionStateBuilder::new()
             .with_config(config)
@@ -101,10 +113,16 @@ impl Planner {
             .with_physical_optimizer_rules(physical_rules)
             .build();
         let functions = trawl_functions::register(&mut state);
-        let mut expr_planners: Vec<Arc<dyn ExprPlanner>> =
-            vec![functions.clone(), Arc::new(Operators)];
+        let mut expr_planners: Vec<Arc<dyn ExprPlanner>> = vec![
+            Arc::new(apart::Calls),
+            functions.clone(),
+            Arc::new(Operators),
+        ];
         expr_planners.extend(SessionStateDefaults::default_expr_planners());
-        let coercion = Arc::new(Coercion { zone: zone.into() });
+        let coercion = Arc::new(Coercion {
+            zone: zone.into(),
+            functions: functions.clone(),
+        });
         let analyzer = Analyzer::with_rules(vec![
             Arc::new(ResolveGroupingFunction::new()),
             functions,
@@ -181,7 +199,8 @@ impl Planner {
                 let plan = (self.analyzer)
                     .execute_and_check(plan, self.state.config_options(), |_, _| {})
                     .map_err(|error| blame::locate(error, &tree.query.ast, &[], self))?;
-                self.state.optimizer().optimize(plan, provider, |_, _| {})
+                let plan = self.state.optimizer().optimize(plan, provider, |_, _| {})?;
+                keys::in_operators(plan, &self.coercion.functions)
             })?;
             match resolved.headings {
                 Some(headings) => tree::headed(optimized, headings),
@@ -237,7 +256,10 @@ impl Planner {
         resolved.grown = resolved.grown.max(grown);
         let mut plan = depth::with_stack(resolved.grown, || {
             quantifiers::rewrite(&mut ast);
-            SqlToRel::new(&self.provider(&relations, started))
+            let provider = self.provider(&relations, started);
+            literals::give_types(&mut ast, &provider);
+            apart::group_keys(&mut ast);
+            SqlToRel::new(&provider)
                 .sql_statement_to_plan(ast::Statement::Query(Box::new(ast)))
                 .map_err(|error| blame::locate(error, &tree.query.ast, &resolved.unmatched, self))
         })?;

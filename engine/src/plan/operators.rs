@@ -1,16 +1,16 @@
 //! Operators and field access whose result type must be right from the moment they are planned.
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
-use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Column, DFSchema, Result, ScalarValue, TableReference};
 use datafusion::functions::core::expr_fn::get_field;
 use datafusion::functions::math::expr_fn::power;
 use datafusion::logical_expr::planner::{
-    ExprPlanner, PlannerResult, RawAggregateExpr, RawBinaryExpr, RawFieldAccessExpr, RawWindowExpr,
+    ExprPlanner, PlannerResult, RawBinaryExpr, RawFieldAccessExpr,
 };
 use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, cast, lit};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
+use super::literals::adapt;
 use super::names::find_field;
 use super::values::{self, Builtin};
 use crate::functions::Arithmetic;
@@ -29,6 +29,11 @@ impl ExprPlanner for Operators {
             mut left,
             mut right,
         } = expr;
+        if is_integer_operator(&op) {
+            let written = left.as_literal().is_some().then(|| left.clone());
+            adapt(&mut left, &right, schema);
+            adapt(&mut right, written.as_ref().unwrap_or(&left), schema);
+        }
         let planned = match op {
             BinaryOperator::Multiply if is(&right, schema, is_interval) => {
                 values::scale_interval(Builtin::MultiplyInterval, right, left)
@@ -68,19 +73,6 @@ impl ExprPlanner for Operators {
             }
         };
         Ok(PlannerResult::Planned(planned))
-    }
-
-    fn plan_aggregate(
-        &self,
-        mut call: RawAggregateExpr,
-    ) -> Result<PlannerResult<RawAggregateExpr>> {
-        call.args.iter_mut().for_each(name_cast);
-        Ok(PlannerResult::Original(call))
-    }
-
-    fn plan_window(&self, mut call: RawWindowExpr) -> Result<PlannerResult<RawWindowExpr>> {
-        call.args.iter_mut().for_each(name_cast);
-        Ok(PlannerResult::Original(call))
     }
 
     fn plan_compound_identifier(
@@ -132,16 +124,19 @@ impl ExprPlanner for Operators {
     }
 }
 
-/// DataFusion leaves casts out of names, and would refuse `sum(x)` beside `sum(x::double)` as one
-/// name used twice.
-fn name_cast(arg: &mut Expr) {
-    let is_cast = |expr: &Expr| {
-        Ok(matches!(expr, Expr::Cast(_) | Expr::TryCast(_)) && expr.any_column_refs())
-    };
-    if arg.exists(is_cast).unwrap_or(false) {
-        let name = arg.to_string();
-        *arg = std::mem::take(arg).alias(name);
-    }
+fn is_integer_operator(op: &BinaryOperator) -> bool {
+    use BinaryOperator::*;
+    matches!(
+        op,
+        Plus | Minus
+            | Multiply
+            | Modulo
+            | DuckIntegerDivide
+            | BitwiseAnd
+            | BitwiseOr
+            | PGBitwiseShiftLeft
+            | PGBitwiseShiftRight
+    )
 }
 
 fn is(expr: &Expr, schema: &DFSchema, test: fn(&DataType) -> bool) -> bool {

@@ -1,18 +1,19 @@
 //! DuckDB's expressions that are others in disguise.
 
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Function, FunctionArg,
-    FunctionArgExpr, FunctionArguments, Ident, Interval, ObjectNamePart, Subscript, UnaryOperator,
-    Value,
+    AccessExpr, ArrayElemTypeDef, BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr,
+    Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Interval, ObjectNamePart,
+    Subscript, UnaryOperator, Value,
 };
 
-use super::build::{binary, call, cast, number, string, take};
+use super::build::{Template, binary, call, cast, number, string, take};
 use super::dialect::GLOB;
+use super::quoted;
 use crate::error::unsupported;
 use crate::plan::values::{Builtin, canonical_interval};
 use crate::{Error, Result};
 
-pub(super) const DOUBLE: DataType = DataType::Double(ExactNumberInfo::None);
+const DOUBLE: DataType = DataType::Double(ExactNumberInfo::None);
 
 /// The arguments of `expr`, if it is a call of `function`.
 pub(crate) fn called<'a>(expr: &'a Expr, function: &str) -> Option<&'a [FunctionArg]> {
@@ -123,7 +124,7 @@ pub(super) fn rewrite(expr: &mut Expr) -> Result<()> {
         Expr::UnaryOp {
             op: UnaryOperator::BitwiseNot,
             expr: operand,
-        } => *expr = binary(number(-1), BinaryOperator::Minus, take(operand)),
+        } => *expr = call("#complement", [take(operand)]),
         Expr::BinaryOp { left, op, right } => {
             if let Some(other) = operator(left, op, right)? {
                 *expr = other;
@@ -134,9 +135,11 @@ pub(super) fn rewrite(expr: &mut Expr) -> Result<()> {
             expr: value,
             data_type,
             ..
-        } if let Some(check) = text_check(data_type) => {
+        } => {
             let tries = matches!(kind, CastKind::TryCast | CastKind::SafeCast);
-            *expr = call(check.name(tries), [take(value)]);
+            if let Some(checked) = checked_text(value, data_type, tries)? {
+                *expr = checked;
+            }
         }
         Expr::TypedString(typed) if let Some(check) = text_check(&typed.data_type) => {
             *expr = call(check.name(false), [Expr::Value(typed.value.clone())]);
@@ -208,6 +211,33 @@ fn text_check(data_type: &DataType) -> Option<Builtin> {
         DataType::Uuid => Some(Builtin::Uuid),
         _ => None,
     }
+}
+
+/// What takes the place of a cast to a type that has JSON or UUID in it.
+fn checked_text(value: &mut Expr, to: &DataType, tries: bool) -> Result<Option<Expr>> {
+    use ArrayElemTypeDef::{AngleBracket, Parenthesis, SquareBracket};
+    let mut item = Expr::Identifier(quoted("#item"));
+    Ok(match to {
+        DataType::Array(SquareBracket(inner, _) | AngleBracket(inner) | Parenthesis(inner)) => {
+            let Some(checked) = checked_text(&mut item, inner, tries)? else {
+                return Ok(None);
+            };
+            let exprs = &[take(value), checked];
+            let each = r##"list_transform($1, "#item" -> $2)"##;
+            Some(Template { exprs, tables: &[] }.expr(each)?)
+        }
+        DataType::Struct(fields, _) => {
+            for field in fields {
+                if checked_text(&mut item, &field.field_type, tries)?.is_some() {
+                    return Err(unsupported(
+                        "a cast to a struct of JSON or UUID; cast each field",
+                    ));
+                }
+            }
+            None
+        }
+        _ => text_check(to).map(|check| call(check.name(tries), [take(value)])),
+    })
 }
 
 fn interval(written: &mut Interval) -> Result<Expr> {

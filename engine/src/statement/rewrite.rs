@@ -4,13 +4,12 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, DataType, Expr, Function, LimitClause, NamedWindowDefinition, NamedWindowExpr,
-    Query, Select, SelectFlavor, SelectItem, SetExpr, Value, Values, VisitMut, VisitorMut,
-    WindowSpec, WindowType, visit_expressions,
+    Expr, Function, LimitClause, NamedWindowDefinition, NamedWindowExpr, Query, Select,
+    SelectFlavor, SelectItem, VisitMut, VisitorMut, WindowSpec, WindowType, visit_expressions,
 };
 
-use super::build::{cast, number, take};
-use super::expression::{self, DOUBLE};
+use super::build::{number, take};
+use super::expression;
 use super::query::{flow, quoted};
 use super::{Relation, place, same_name};
 use crate::{Error, Result};
@@ -56,11 +55,8 @@ impl VisitorMut for Rewriter<'_> {
         ControlFlow::Continue(())
     }
 
-    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
         self.windows.pop();
-        if let SetExpr::Values(values) = &mut *query.body {
-            keep_doubles(values);
-        }
         ControlFlow::Continue(())
     }
 
@@ -141,45 +137,6 @@ fn write_out(window: &mut WindowType, mut defined: &[NamedWindowDefinition]) -> 
         defined = &defined[..at];
     }
     Ok(())
-}
-
-/// DataFusion would make a column of doubles and decimal literals a decimal, and cut the doubles.
-fn keep_doubles(values: &mut Values) {
-    fn is_double(expr: &Expr) -> bool {
-        match expr {
-            Expr::Cast { data_type, .. } => *data_type == DOUBLE,
-            Expr::UnaryOp { expr, .. } | Expr::Nested(expr) => is_double(expr),
-            Expr::BinaryOp { op, .. } => *op == BinaryOperator::Divide,
-            _ => false,
-        }
-    }
-    fn is_fraction(expr: &Expr) -> bool {
-        match expr {
-            Expr::Value(found) => matches!(&found.value, Value::Number(n, _) if n.contains('.')),
-            Expr::UnaryOp { expr, .. } | Expr::Nested(expr) => is_fraction(expr),
-            _ => false,
-        }
-    }
-    let may_be_float = |expr: &Expr| match expr {
-        Expr::Function(_) => true,
-        Expr::Cast { data_type, .. } => {
-            use DataType::*;
-            matches!(
-                data_type,
-                Float(_) | Float4 | Float8 | Real | DoublePrecision
-            )
-        }
-        _ => false,
-    };
-    let width = values.rows.first().map_or(0, |row| row.len());
-    for column in 0..width {
-        let cells = || values.rows.iter().filter_map(|row| row.get(column));
-        if cells().any(is_double) || (cells().any(is_fraction) && cells().any(may_be_float)) {
-            for cell in values.rows.iter_mut().filter_map(|row| row.get_mut(column)) {
-                *cell = cast(take(cell), DOUBLE);
-            }
-        }
-    }
 }
 
 /// Heads a computed column with its SQL. Plain names and `COLUMNS(…)` are left for their file to spell.

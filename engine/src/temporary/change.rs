@@ -200,7 +200,8 @@ fn named(result: &Schema, names: &[String]) -> Result<SchemaRef> {
             repeat += 1;
             name = format!("{wanted}_{repeat}");
         }
-        Field::new(name, field.data_type().clone(), true)
+        let column = Field::new(name, field.data_type().clone(), true);
+        trawl_functions::stored(column, result.field(at))
     });
     Ok(Arc::new(Schema::new(fields.collect::<Fields>())))
 }

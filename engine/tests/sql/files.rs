@@ -165,7 +165,7 @@ async fn partitions_are_typed_only_if_every_sibling_reads_back() {
     lake.expect(
         "describe '{dir}/t'",
         &[
-            "x|BIGINT|YES",
+            "x|INTEGER|YES",
             "n|BIGINT|YES",
             "day|DATE|YES",
             "zip|VARCHAR|YES",

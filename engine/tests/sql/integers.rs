@@ -46,7 +46,7 @@ async fn an_operator_that_overflows_fails_on_columns_and_on_constants() {
 async fn operators_that_fit_are_exact() {
     let lake = Lake::new();
     let sql = format!(
-        "select {MAX} - 1, -{MAX}, 1 << 62, 8 >> 70, -8 >> 1, 1 + null, case when false then {MAX} + 1 end"
+        "select {MAX} - 1, -{MAX}, 1::bigint << 62, 8 >> 70, -8 >> 1, 1 + null, case when false then {MAX} + 1 end"
     );
     lake.expect(
         &sql,

@@ -197,8 +197,47 @@ async fn a_uuid_is_text_that_statistics_and_bloom_filters_do_not_lose() {
     group.close().unwrap();
     writer.close().unwrap();
     let id = "abababab-abab-abab-abab-abababababab";
-    for condition in [format!("= '{id}'"), "> '1'".to_owned()] {
+    for condition in [
+        format!("= '{id}'"),
+        format!("in ('{}')", id.to_uppercase()),
+        "> '1'".to_owned(),
+    ] {
         let sql = format!("from '{{dir}}/t.parquet' where id {condition}");
         lake.expect(&sql, &[id]).await;
     }
+}
+
+#[tokio::test]
+async fn a_nested_uuid_is_text_too_and_stored_json_is_not_quoted_again() {
+    let lake = Lake::new();
+    let schema = "message m {
+        required group s { required fixed_len_byte_array(16) id (UUID); required fixed_len_byte_array(16) raw; }
+        required group l (LIST) { repeated group list { required fixed_len_byte_array(16) element (UUID); } }
+        required binary j (JSON);
+    }";
+    let schema = Arc::new(parse_message_type(schema).unwrap());
+    let properties = WriterProperties::builder().set_bloom_filter_enabled(true);
+    let file = std::fs::File::create(lake.path("t.parquet")).unwrap();
+    let mut writer = SerializedFileWriter::new(file, schema, properties.build().into()).unwrap();
+    let mut group = writer.next_row_group().unwrap();
+    for byte in [0xab, b'x', 0xcd] {
+        let mut column = group.next_column().unwrap().unwrap();
+        let values = column.typed::<FixedLenByteArrayType>();
+        (values.write_batch(&[vec![byte; 16].into()], Some(&[1]), Some(&[0]))).unwrap();
+        column.close().unwrap();
+    }
+    let mut column = group.next_column().unwrap().unwrap();
+    let values = column.typed::<parquet::data_type::ByteArrayType>();
+    values.write_batch(&["[1]".into()], None, None).unwrap();
+    column.close().unwrap();
+    group.close().unwrap();
+    writer.close().unwrap();
+    let id = "abababab-abab-abab-abab-abababababab";
+    let row = format!(
+        "{{'id': {id}, 'raw': xxxxxxxxxxxxxxxx}}|cdcdcdcd-cdcd-cdcd-cdcd-cdcdcdcdcdcd|[[1]]"
+    );
+    let sql = format!(
+        "select s::varchar, l[1], json_array(j) from '{{dir}}/t.parquet' where s.id = '{id}'"
+    );
+    lake.expect(&sql, &[&row]).await;
 }

@@ -230,7 +230,7 @@ async fn describe_gives_sql_types_from_every_file() {
     }
     lake.expect(
         "describe select 1 as n, null::varchar as s",
-        &["n|BIGINT|NO", "s|VARCHAR|YES"],
+        &["n|INTEGER|NO", "s|VARCHAR|YES"],
     )
     .await;
 }

@@ -1,13 +1,13 @@
 //! `arg_max` and `arg_min`: the value in the row that has the greatest or least key.
+//!
+//! The key is the last column, so given one column their accumulators compute `max` and `min`.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array, new_null_array};
+use arrow::array::{Array, ArrayRef, BooleanArray, UInt32Array, new_null_array};
 use arrow::buffer::NullBuffer;
 use arrow::compute::{SortOptions, nullif, take};
-use arrow::datatypes::{
-    DataType, Decimal128Type, Field, FieldRef, IntervalMonthDayNanoType, IntervalUnit,
-};
+use arrow::datatypes::{DataType, Field, FieldRef, IntervalUnit};
 use arrow::row::{OwnedRow, RowConverter, SortField};
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
@@ -17,6 +17,7 @@ use datafusion::logical_expr::{
 };
 
 use super::one_group::OneGroup;
+use crate::order::{sort_key, sort_key_type};
 
 pub(super) fn function(name: &'static str) -> AggregateUDF {
     ArgBest {
@@ -94,14 +95,16 @@ impl AggregateUDFImpl for ArgBest {
         &self,
         args: AccumulatorArgs,
     ) -> Result<Box<dyn GroupsAccumulator>> {
-        let types = [0, 1].map(|position| args.expr_fields[position].data_type().clone());
+        let types: Vec<_> = args.expr_fields.iter().map(|it| it.data_type()).collect();
         let order = SortOptions {
             descending: self.name.starts_with("arg_max"),
             nulls_first: false,
         };
-        let rank_type = rank(&new_null_array(&types[1], 0)).data_type().clone();
-        let pairs = RowConverter::new(types.iter().cloned().map(SortField::new).collect())?;
-        let nulls = pairs.convert_columns(&types.each_ref().map(|it| new_null_array(it, 1)))?;
+        let rank_type = sort_key_type(types[types.len() - 1]);
+        let pairs =
+            RowConverter::new(types.iter().map(|&it| SortField::new(it.clone())).collect())?;
+        let nulls: Vec<_> = types.iter().map(|it| new_null_array(it, 1)).collect();
+        let nulls = pairs.convert_columns(&nulls)?;
         Ok(Box::new(Winners {
             skips_null_values: !self.name.ends_with("_null"),
             ranks: RowConverter::new(vec![SortField::new_with_options(rank_type, order)])?,
@@ -110,17 +113,6 @@ impl AggregateUDFImpl for ArgBest {
             groups: Vec::new(),
             heap_bytes: 0,
         }))
-    }
-}
-
-/// What is compared: an interval counts by its length, with months of 30 days.
-fn rank(keys: &ArrayRef) -> ArrayRef {
-    match keys.as_primitive_opt::<IntervalMonthDayNanoType>() {
-        Some(intervals) => Arc::new(intervals.unary::<_, Decimal128Type>(|it| {
-            (i128::from(it.months) * 30 + i128::from(it.days)) * 86_400_000_000_000
-                + i128::from(it.nanoseconds)
-        })),
-        None => keys.clone(),
     }
 }
 
@@ -159,8 +151,9 @@ impl GroupsAccumulator for Winners {
         self.groups.resize(group_count, Winner::default());
         let values = self.convert_to_state(values, filter)?;
         let value_nulls = values[0].logical_nulls().filter(|_| self.skips_null_values);
-        let skipped = NullBuffer::union(values[1].logical_nulls().as_ref(), value_nulls.as_ref());
-        let ranks = self.ranks.convert_columns(&[rank(&values[1])])?;
+        let keys = &values[values.len() - 1];
+        let skipped = NullBuffer::union(keys.logical_nulls().as_ref(), value_nulls.as_ref());
+        let ranks = self.ranks.convert_columns(&[sort_key(keys)?])?;
         let mut improved = Vec::new();
         for (row, (rank, &group)) in ranks.iter().zip(groups).enumerate() {
             let best = &mut self.groups[group].rank;
@@ -178,10 +171,8 @@ impl GroupsAccumulator for Winners {
             self.groups[groups[row as usize]].rank == ranks.row(row as usize).data()
         });
         let improved = UInt32Array::from(improved);
-        let pairs = self.pairs.convert_columns(&[
-            take(&values[0], &improved, None)?,
-            take(&values[1], &improved, None)?,
-        ])?;
+        let pairs = values.iter().map(|column| take(column, &improved, None));
+        let pairs = (self.pairs).convert_columns(&pairs.collect::<Result<Vec<_>, _>>()?)?;
         for (pair, &row) in pairs.iter().zip(improved.values()) {
             let kept = &mut self.groups[groups[row as usize]].pair;
             self.heap_bytes -= kept.capacity();
@@ -220,14 +211,12 @@ impl GroupsAccumulator for Winners {
         values: &[ArrayRef],
         filter: Option<&BooleanArray>,
     ) -> Result<Vec<ArrayRef>> {
-        let keys = match filter {
-            Some(filter) => nullif(
-                &values[1],
-                &filter.iter().map(|kept| Some(kept != Some(true))).collect(),
-            )?,
-            None => values[1].clone(),
-        };
-        Ok(vec![values[0].clone(), keys])
+        let mut state = values.to_vec();
+        if let Some((filter, keys)) = filter.zip(state.last_mut()) {
+            let dropped = filter.iter().map(|kept| Some(kept != Some(true)));
+            *keys = nullif(keys, &dropped.collect())?;
+        }
+        Ok(state)
     }
 
     fn size(&self) -> usize {

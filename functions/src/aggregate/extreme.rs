@@ -1,22 +1,22 @@
-//! `min` and `max`. DataFusion's lose infinities and NaN in groups, and take a day for more than
-//! thirty hours.
+//! `min` and `max`. DataFusion's lose infinities and NaN in groups, take a day for more than thirty
+//! hours, and pass over a NULL in a struct.
 
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type};
-use datafusion::common::{Result, ScalarValue, plan_err};
+use datafusion::common::{Result, ScalarValue};
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
-use datafusion::logical_expr::expr::AggregateFunction;
-use datafusion::logical_expr::function::{
-    AccumulatorArgs, AggregateFunctionSimplification, StateFieldsArgs,
-};
-use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, Expr, GroupsAccumulator, ReversedUDAF,
-    SetMonotonicity, Signature, StatisticsArgs,
+    Accumulator, AggregateUDF, AggregateUDFImpl, GroupsAccumulator, ReversedUDAF, SetMonotonicity,
+    Signature, StatisticsArgs,
 };
 use datafusion_functions_aggregate_common::aggregate::groups_accumulator::prim_op::PrimitiveGroupsAccumulator;
+
+use super::best;
+use super::moving::States;
+use crate::order::is_misordered;
 
 pub(super) fn function(name: &str) -> AggregateUDF {
     Extreme(if name == "max" {
@@ -31,15 +31,14 @@ pub(super) fn function(name: &str) -> AggregateUDF {
 struct Extreme(Arc<AggregateUDF>);
 
 impl Extreme {
-    /// Only where `simplify` does not reach.
-    fn refuse_intervals(&self, args: &AccumulatorArgs) -> Result<()> {
-        match args.return_type() {
-            DataType::Interval(_) => plan_err!(
-                "{} of intervals cannot be taken over a window or a list",
-                self.name()
-            ),
-            _ => Ok(()),
-        }
+    /// What computes it by sort keys, if the values need them.
+    fn by_keys(&self, args: &AccumulatorArgs) -> Option<AggregateUDF> {
+        let name = if self.name() == "max" {
+            "arg_max"
+        } else {
+            "arg_min"
+        };
+        is_misordered(args.return_type()).then(|| best::function(name))
     }
 }
 
@@ -89,17 +88,18 @@ impl AggregateUDFImpl for Extreme {
     }
 
     fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        self.refuse_intervals(&args)?;
-        self.0.accumulator(args)
+        (self.by_keys(&args).as_ref().unwrap_or(&self.0)).accumulator(args)
     }
 
     fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        self.refuse_intervals(&args)?;
-        self.0.create_sliding_accumulator(args)
+        match is_misordered(args.return_type()) {
+            true => States::boxed(Arc::new(function(self.name())), &args),
+            false => self.0.create_sliding_accumulator(args),
+        }
     }
 
     fn groups_accumulator_supported(&self, args: AccumulatorArgs) -> bool {
-        self.0.groups_accumulator_supported(args)
+        is_misordered(args.return_type()) || self.0.groups_accumulator_supported(args)
     }
 
     fn create_groups_accumulator(
@@ -110,28 +110,10 @@ impl AggregateUDFImpl for Extreme {
         Ok(match args.return_type() {
             data_type @ DataType::Float32 => floats!(Float32Type, f32, data_type, is_max),
             data_type @ DataType::Float64 => floats!(Float64Type, f64, data_type, is_max),
-            _ => self.0.create_groups_accumulator(args)?,
+            _ => {
+                (self.by_keys(&args).as_ref().unwrap_or(&self.0)).create_groups_accumulator(args)?
+            }
         })
-    }
-
-    fn simplify(&self) -> Option<AggregateFunctionSimplification> {
-        let by_length = if self.name() == "max" {
-            "arg_max"
-        } else {
-            "arg_min"
-        };
-        Some(Box::new(
-            move |mut call: AggregateFunction, info: &SimplifyContext| {
-                if matches!(
-                    info.get_data_type(&call.params.args[0])?,
-                    DataType::Interval(_)
-                ) {
-                    call.func = Arc::new(super::best::function(by_length));
-                    call.params.args.push(call.params.args[0].clone());
-                }
-                Ok(Expr::AggregateFunction(call))
-            },
-        ))
     }
 
     fn is_descending(&self) -> Option<bool> {

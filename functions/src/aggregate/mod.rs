@@ -4,6 +4,7 @@ mod best;
 mod collected;
 mod extreme;
 pub(crate) mod macros;
+mod moving;
 mod one_group;
 mod product;
 mod summary;
@@ -12,7 +13,9 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::execution::{FunctionRegistry, SessionState};
-use datafusion::logical_expr::AggregateUDF;
+use datafusion::logical_expr::{AggregateUDF, Expr, lit};
+
+pub use self::moving::in_window;
 
 const NAMES: [&str; 11] = [
     "arg_max",
@@ -39,6 +42,11 @@ pub(crate) fn named(name: &str) -> Option<Arc<AggregateUDF>> {
     }))
 }
 
+/// The value in a group's first row. It is kept as bytes, which is cheap for any type.
+pub fn first_of_group(value: Expr) -> Expr {
+    best::function("arg_min_null").call(vec![value, lit(true)])
+}
+
 pub(crate) fn register(state: &mut SessionState) -> Result<()> {
     for function in NAMES
         .into_iter()
@@ -46,6 +54,9 @@ pub(crate) fn register(state: &mut SessionState) -> Result<()> {
         .chain(macros::placeholders())
     {
         state.register_udaf(function)?;
+    }
+    for name in moving::NAMES.split_ascii_whitespace() {
+        state.register_udaf(moving::wrap(state.udaf(name)?))?;
     }
     Ok(())
 }

@@ -11,6 +11,7 @@ use arrow::compute::{SortOptions, sort_to_indices, take};
 use arrow::datatypes::{DataType, Decimal128Type, Field, FieldRef, Fields, Float64Type, Int64Type};
 use datafusion::common::Result;
 
+use crate::order::sort_key;
 use crate::scalar::convert;
 
 #[derive(Debug)]
@@ -69,7 +70,8 @@ fn position(
 
 /// A group's values, as indices among those of all groups.
 struct Group<'a> {
-    lists: &'a ListArray,
+    /// Those of all groups.
+    keys: &'a ArrayRef,
     members: Vec<u32>,
     is_sorted: bool,
 }
@@ -77,11 +79,7 @@ struct Group<'a> {
 impl Group<'_> {
     fn sorted(&mut self) -> Result<&[u32]> {
         if !self.is_sorted {
-            let values = take(
-                self.lists.values(),
-                &UInt32Array::from(self.members.clone()),
-                None,
-            )?;
+            let values = take(self.keys, &UInt32Array::from(self.members.clone()), None)?;
             let order = sort_to_indices(&values, None, None)?;
             self.members = order
                 .values()
@@ -95,7 +93,7 @@ impl Group<'_> {
 
     /// Numbers need not be sorted to find one of them.
     fn nth(&mut self, rank: usize) -> Result<u32> {
-        let values = self.lists.values();
+        let values = self.keys;
         Ok(
             if let Some(doubles) = values.as_primitive_opt::<Float64Type>() {
                 let doubles = doubles.values();
@@ -121,12 +119,13 @@ impl Group<'_> {
 impl Summary {
     pub fn of(&self, lists: &ListArray) -> Result<ArrayRef> {
         let (values, nulls) = (lists.values(), lists.values().logical_nulls());
+        let ranks = &sort_key(values)?;
         let groups = lists.offsets().windows(2).enumerate().map(|(row, ends)| {
             let is_member = |at: &u32| {
                 lists.is_valid(row) && nulls.as_ref().is_none_or(|it| it.is_valid(*at as usize))
             };
             Group {
-                lists,
+                keys: ranks,
                 members: (ends[0] as u32..ends[1] as u32).filter(is_member).collect(),
                 is_sorted: false,
             }
@@ -171,7 +170,7 @@ impl Summary {
                 )?))
             }
             Self::Mode | Self::Histogram => {
-                let compare = make_comparator(values, values, SortOptions::default())?;
+                let compare = make_comparator(ranks, ranks, SortOptions::default())?;
                 let (mut modes, mut keys, mut counts, mut sizes) =
                     (Vec::new(), Vec::new(), Vec::new(), Vec::new());
                 for mut group in groups {

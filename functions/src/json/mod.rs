@@ -9,6 +9,8 @@ use arrow::datatypes::{DataType, Field};
 
 pub(crate) use self::read::READERS;
 pub use self::read::is_json;
+pub(crate) use self::trace::TRACES;
+pub use self::trace::{declared_as, stored};
 pub(crate) use self::write::WRITERS;
 
 const MARK: &str = "trawl.json";
@@ -24,5 +26,5 @@ pub fn marked(field: Field) -> Field {
 }
 
 pub(crate) fn is_marked(field: &Field) -> bool {
-    field.data_type().is_string() && field.metadata().contains_key(MARK)
+    field.data_type().is_string() && field.metadata().get(MARK).is_some_and(String::is_empty)
 }

@@ -5,19 +5,22 @@ use std::collections::HashMap;
 use std::mem::take;
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, Result, plan_err};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    Cast, Expr, ExprSchemable, LogicalPlan, Operator, Subquery, TryCast, binary_expr, lit,
+    Cast, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Subquery, TryCast, binary_expr,
+    lit,
 };
 use datafusion::optimizer::analyzer::AnalyzerRule;
 
-use super::is_marked;
+use super::MARK;
 use crate::Planner;
+use crate::scalar::Param::Any;
+use crate::scalar::{Definition, Returns, define, form};
 
 /// What a value's type does not say. Where values meet, the greatest holds.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,6 +32,78 @@ enum Origin {
     Json,
     /// Some of its text may be JSON.
     Mixed,
+}
+
+impl Origin {
+    fn note(self) -> Option<&'static str> {
+        match self {
+            Self::Plain => None,
+            Self::Tuple => Some("tuple"),
+            Self::Json => Some(""),
+            Self::Mixed => Some("mixed"),
+        }
+    }
+
+    fn of(field: &Field) -> Self {
+        let note = field.metadata().get(MARK).map(String::as_str);
+        let mut origins = [Self::Tuple, Self::Json, Self::Mixed].into_iter();
+        origins.find(|it| it.note() == note).unwrap_or(Self::Plain)
+    }
+
+    fn noted_on(self, field: Field) -> Field {
+        let note = self.note().map(|note| (MARK.to_owned(), note.to_owned()));
+        field.with_metadata(note.into_iter().collect())
+    }
+}
+
+/// They change no value, but give a result's column the note that a table keeps with it.
+pub(crate) const TRACES: &[Definition] = &[
+    define(
+        "#holds_tuple",
+        &[form(
+            &[Any],
+            Returns::Noted(|field| Origin::Tuple.noted_on(field)),
+            |call| call.array(0),
+        )],
+    ),
+    define(
+        "#holds_json",
+        &[form(
+            &[Any],
+            Returns::Noted(|field| Origin::Json.noted_on(field)),
+            |call| call.array(0),
+        )],
+    ),
+    define(
+        "#holds_mixed",
+        &[form(
+            &[Any],
+            Returns::Noted(|field| Origin::Mixed.noted_on(field)),
+            |call| call.array(0),
+        )],
+    ),
+];
+
+/// A table's `column`, which knows whatever the `result` that fills it knew of its JSON.
+pub fn stored(column: Field, result: &Field) -> Field {
+    Origin::of(result).noted_on(column)
+}
+
+/// A table's `column`, which knows whether its type, written as `sql_type`, has JSON in it.
+pub fn declared_as(column: Field, sql_type: &str) -> Field {
+    let mut words = sql_type.split(|c: char| !c.is_alphanumeric() && c != '_');
+    let origin = match words.clone().position(|it| it.eq_ignore_ascii_case("json")) {
+        None => Origin::Plain,
+        Some(_)
+            if words
+                .next()
+                .is_some_and(|it| it.eq_ignore_ascii_case("json")) =>
+        {
+            Origin::Json
+        }
+        Some(_) => Origin::Mixed,
+    };
+    origin.noted_on(column)
 }
 
 type Origins = HashMap<Column, Origin>;
@@ -52,7 +127,7 @@ fn result_of(function: &str, args: &[Origin]) -> Origin {
         "named_struct" | "struct" | "arrays_zip" | "map" if greatest >= Origin::Json => {
             Origin::Mixed
         }
-        "nullif" => args.first().copied().unwrap_or(greatest),
+        "nullif" | "#apart" => args.first().copied().unwrap_or(greatest),
         "coalesce" | "nvl" | "if" | "greatest" | "least" | "get_field" | "element_at"
         | "make_array" | "flatten" | "named_struct" | "map" => greatest,
         _ if made_by(function) != Origin::Plain => made_by(function),
@@ -83,15 +158,34 @@ impl AnalyzerRule for Planner {
         };
         let search = plan.apply_with_subqueries(|node| match node {
             LogicalPlan::TableScan(_) => Ok(stop_if(
-                (node.schema().fields().iter()).any(|field| is_marked(field)),
+                (node.schema().fields().iter()).any(|field| Origin::of(field) != Origin::Plain),
             )),
             _ => node.apply_expressions(|expr| expr.exists(is_source).map(stop_if)),
         })?;
         match search {
-            TreeNodeRecursion::Stop => Ok(trace(self, plan, &Origins::new())?.0),
+            TreeNodeRecursion::Stop => {
+                let (plan, origins) = trace(self, plan, &Origins::new())?;
+                with_notes(self, plan, &origins)
+            }
             _ => Ok(plan),
         }
     }
+}
+
+fn with_notes(planner: &Planner, plan: LogicalPlan, origins: &[Origin]) -> Result<LogicalPlan> {
+    let noted = |(column, origin): (Column, &Origin)| {
+        let function = match origin {
+            Origin::Plain => return Ok(Expr::Column(column)),
+            Origin::Tuple => "#holds_tuple",
+            Origin::Json => "#holds_json",
+            Origin::Mixed => "#holds_mixed",
+        };
+        let call = planner.call(function, vec![Expr::Column(column.clone())])?;
+        Ok(call.alias_qualified(column.relation, column.name))
+    };
+    let columns = plan.schema().columns().into_iter().zip(origins).map(noted);
+    Projection::try_new(columns.collect::<Result<_>>()?, Arc::new(plan))
+        .map(LogicalPlan::Projection)
 }
 
 /// The plan, mended, and the origin of each of its columns.
@@ -127,7 +221,7 @@ fn trace(
     })?;
     let (plan, schema) = (&plan.data, plan.data.schema());
     let origin = |(position, column): (usize, &Column)| match plan {
-        LogicalPlan::TableScan(_) => is_marked(schema.field(position)).then_some(Origin::Json),
+        LogicalPlan::TableScan(_) => Some(Origin::of(schema.field(position))),
         LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) | LogicalPlan::RecursiveQuery(_) => {
             (inputs.iter().filter_map(|it| it.get(position).copied())).max()
         }
@@ -237,7 +331,7 @@ impl Scope<'_> {
         if origin == Origin::Plain {
             return Ok(origin);
         }
-        // `::JSON[]` and `::VARCHAR[]` are the same cast.
+        // It may have been written with JSON or with VARCHAR.
         if origin != Origin::Tuple && to.is_nested() && value.get_type(self.schema)? == *to {
             return Ok(Origin::Mixed);
         }

@@ -6,7 +6,7 @@ use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, Int64Array, ListArray, UInt32Array, make_comparator,
 };
 use arrow::buffer::OffsetBuffer;
-use arrow::compute::{SortOptions, take};
+use arrow::compute::{SortOptions, sort_to_indices, take};
 use arrow::datatypes::{DataType, Field, Int64Type};
 use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::functions_nested::array_has::{
@@ -20,6 +20,7 @@ use datafusion::functions_nested::set_ops::{array_distinct_udf, array_intersect_
 use datafusion::functions_nested::sort::array_sort_udf;
 use datafusion::logical_expr::{ColumnarValue, Expr, ScalarUDF, cast, lit};
 
+use crate::order::{canonical, holds, is_misordered, sort_key};
 use crate::scalar::Param::*;
 use crate::scalar::{
     Binding, Call, Definition, Returns, convert, define, form, item_type, list_of,
@@ -213,15 +214,15 @@ fn tidy(lists: &ArrayRef, keeps_nulls: bool) -> Result<ArrayRef> {
     })
 }
 
-fn tidied(call: &Call, keeps_nulls: bool) -> Result<Vec<ColumnarValue>> {
-    (0..call.arity())
-        .map(|position| call.changed(position, |lists| tidy(lists, keeps_nulls)))
-        .collect()
-}
-
 /// Runs `function` on the lists without their NULLs.
 fn on_values(call: &Call, function: &ScalarUDF) -> Result<ArrayRef> {
-    call.delegate(function, tidied(call, false)?)
+    // DataFusion's know that the two zeros are equal, but not inside a list or a struct.
+    let values = |lists: &ArrayRef| match holds(lists.data_type(), DataType::is_floating) {
+        true => canonical(&tidy(lists, false)?),
+        false => tidy(lists, false),
+    };
+    let args = (0..call.arity()).map(|position| call.changed(position, values));
+    call.delegate(function, args.collect::<Result<_>>()?)
 }
 
 pub(crate) fn contains(call: &Call) -> Result<ArrayRef> {
@@ -268,7 +269,8 @@ fn resize(call: &Call) -> Result<ArrayRef> {
 }
 
 pub(crate) fn concat(call: &Call) -> Result<ArrayRef> {
-    call.delegate(&array_concat_udf(), tidied(call, true)?)
+    let args = (0..call.arity()).map(|position| call.changed(position, |lists| tidy(lists, true)));
+    call.delegate(&array_concat_udf(), args.collect::<Result<_>>()?)
 }
 
 fn sort(call: &Call, order: ColumnarValue, nulls_position: usize) -> Result<ArrayRef> {
@@ -280,7 +282,24 @@ fn sort(call: &Call, order: ColumnarValue, nulls_position: usize) -> Result<Arra
     } else {
         word("NULLS LAST")
     };
-    call.delegate(&array_sort_udf(), vec![call.value(0)?, order, nulls])
+    let sorted = |lists| call.delegate(&array_sort_udf(), vec![lists, order, nulls]);
+    let lists = call.array(0)?;
+    let (field, ends, items, valid) = lists.as_list::<i32>().clone().into_parts();
+    if !is_misordered(items.data_type()) {
+        return sorted(call.value(0)?);
+    }
+    // Each item stands in as its place in the order of them all.
+    let in_order = sort_to_indices(&sort_key(&items)?, None, None)?;
+    let mut places = vec![0; items.len()];
+    for (place, item) in in_order.values().iter().enumerate() {
+        places[*item as usize] = place as u32;
+    }
+    let places = Arc::new(UInt32Array::new(places.into(), items.logical_nulls()));
+    let place = Arc::new(Field::new_list_field(DataType::UInt32, true));
+    let places: ArrayRef = Arc::new(ListArray::try_new(place, ends, places, valid)?);
+    let (_, ends, places, valid) = sorted(places.into())?.as_list::<i32>().clone().into_parts();
+    let items = take(&items, &take(&in_order, &places, None)?, None)?;
+    Ok(Arc::new(ListArray::try_new(field, ends, items, valid)?))
 }
 
 fn element(call: &Call, position: i64) -> Result<ArrayRef> {
@@ -342,7 +361,11 @@ fn map_extract(call: &Call) -> Result<ArrayRef> {
         datafusion::logical_expr::binary::comparison_coercion(key_type, wanted.data_type());
     let common = common.ok_or_else(|| call.error("the key is not of the map's type"))?;
     let (keys, wanted) = (convert(maps.keys(), &common)?, convert(&wanted, &common)?);
-    let compare = make_comparator(&keys, &wanted, SortOptions::default())?;
+    let compare = make_comparator(
+        &canonical(&keys)?,
+        &canonical(&wanted)?,
+        SortOptions::default(),
+    )?;
     call.strict_in(1)
         .mask(select(maps.offsets(), maps.values(), |row, entry| {
             compare(entry, row).is_eq()

@@ -23,9 +23,9 @@ use crate::text::spelt;
 
 pub(crate) const REDUCTIONS: &[Definition] = &[
     define(
-        "list_sum list_avg list_count list_product list_median list_mode list_histogram list_bool_and
-         list_bool_or list_bit_and list_bit_or list_bit_xor list_stddev_samp list_stddev_pop list_var_samp
-         list_var_pop list_string_agg",
+        "list_min list_max list_sum list_avg list_count list_product list_median list_mode list_histogram
+         list_bool_and list_bool_or list_bit_and list_bit_or list_bit_xor list_stddev_samp list_stddev_pop
+         list_var_samp list_var_pop list_string_agg",
         &[form(&[List], Returns::Computed(|binding| result_type(binding, &binding.name["list_".len()..])), |call| {
             reduce(call, &call.name["list_".len()..])
         })],

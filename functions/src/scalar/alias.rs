@@ -11,7 +11,6 @@ use datafusion::logical_expr::{
 };
 
 const SCALAR: &[(&str, &[&str])] = &[
-    ("array_min", &["list_min"]),
     ("coalesce", &["ifnull"]),
     ("cosine_distance", &["list_cosine_distance"]),
     ("ends_with", &["suffix"]),

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
+use arrow::datatypes::{DataType, Field, IntervalUnit, TimeUnit};
 use datafusion::common::{Result, ScalarValue, plan_datafusion_err};
 use datafusion::logical_expr::binary::type_union_coercion;
 
@@ -210,6 +210,8 @@ pub(crate) enum Returns {
     SameAs(usize),
     /// Text that other JSON functions embed as it is.
     Json(Typing),
+    /// The first argument's type, in a field that keeps this note on where its values came from.
+    Noted(fn(Field) -> Field),
     Computed(Typing),
 }
 
@@ -231,6 +233,7 @@ impl Returns {
             }
             Self::Timestamp | Self::MomentLike(_) => TIMESTAMP,
             Self::Interval => INTERVAL,
+            Self::Noted(_) => binding.types[0].clone(),
             Self::SameAs(position) => binding.types[position].clone(),
             Self::Json(typing) | Self::Computed(typing) => typing(binding)?,
         })

@@ -184,6 +184,7 @@ impl ScalarUDFImpl for Function {
         let field = Field::new(self.name, data_type, true);
         Ok(Arc::new(match form.returns {
             Returns::Json(_) => crate::json::marked(field),
+            Returns::Noted(note) => note(field),
             _ => field,
         }))
     }

@@ -14,9 +14,10 @@ use arrow::array::{ArrayRef, AsArray, UInt32Array};
 use arrow::datatypes::{DataType, SchemaRef};
 use arrow::error::ArrowError;
 use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::error::Result;
 use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::expressions::BinaryExpr;
+use datafusion::physical_expr::expressions::{BinaryExpr, IsNotNullExpr, IsNullExpr, Literal};
 use datafusion::physical_expr::utils::split_disjunction;
 use datafusion::physical_expr::{DynamicFilterTracking, PhysicalExpr, split_conjunction};
 use datafusion::physical_expr_common::physical_expr::{
@@ -138,7 +139,11 @@ impl Filter {
         let mut now = dynamic
             .iter()
             .cloned()
-            .map(snapshot_physical_expr)
+            .map(|filter| {
+                snapshot_physical_expr(filter)?
+                    .transform_up(without_added_zero)
+                    .data()
+            })
             .collect::<Result<Vec<_>>>()?;
         now.extend(now.iter().filter_map(first_key_bound).collect::<Vec<_>>());
         let mut conjuncts = fixed.to_vec();
@@ -159,6 +164,34 @@ fn generation(dynamic: &[Arc<dyn PhysicalExpr>]) -> u64 {
         .iter()
         .map(snapshot_generation)
         .fold(0, u64::wrapping_add)
+}
+
+/// A float is sorted as `x + 0`, so that its two zeros tie. They do in a comparison anyway, and only
+/// `x` itself has statistics.
+fn without_added_zero(test: Arc<dyn PhysicalExpr>) -> Result<Transformed<Arc<dyn PhysicalExpr>>> {
+    use Operator::{Eq, Gt, Lt};
+    let is_comparison =
+        (test.downcast_ref::<BinaryExpr>()).is_some_and(|it| matches!(it.op(), Eq | Gt | Lt));
+    if !(is_comparison || test.is::<IsNullExpr>() || test.is::<IsNotNullExpr>()) {
+        return Ok(Transformed::no(test));
+    }
+    let is_zero = |term: &Literal| {
+        matches!(
+            term.value(),
+            ScalarValue::Float32(Some(0.0)) | ScalarValue::Float64(Some(0.0))
+        )
+    };
+    test.map_children(|operand| {
+        Ok(match operand.downcast_ref::<BinaryExpr>() {
+            Some(sum)
+                if *sum.op() == Operator::Plus
+                    && sum.right().downcast_ref().is_some_and(is_zero) =>
+            {
+                Transformed::yes(sum.left().clone())
+            }
+            _ => Transformed::no(operand),
+        })
+    })
 }
 
 /// A top-k on several keys says `a > x OR a = x AND …`. That implies `a >= x`, which needs one column.

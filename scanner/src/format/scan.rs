@@ -15,7 +15,7 @@ use crate::descriptor::{ScanDescriptor, Split};
 use crate::error::{external, panic_message};
 use crate::parquet::ParquetScan;
 use crate::run::{Batches, Program};
-use crate::schema::{conform, find_field, struct_child};
+use crate::schema::{conform, find_field, one_nan, struct_child};
 
 pub(crate) struct OwnScan {
     splits: Arc<dyn OwnSplits>,
@@ -170,6 +170,7 @@ impl OwnScan {
             let child = find_field(parent.fields(), name, true);
             array = struct_child(parent, child.expect("the path is of the column's own type"))?;
         }
+        let array = one_nan(&array)?;
         Ok(match columns[place] {
             Values::Array(_) => Values::Array(array),
             Values::Constant(_) => Values::Constant(array),

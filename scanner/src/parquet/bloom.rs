@@ -63,7 +63,7 @@ fn as_hashed(
     widens_to(&column.data_type, &value.data_type()).then_some(())?;
     let stored = value.cast_to(&column.data_type).ok()?;
     let number: i128 = match stored {
-        Utf8View(text) if column.is_uuid => {
+        Utf8(text) | Utf8View(text) if column.is_uuid => {
             return Some(uuid::Uuid::try_parse(&text?).ok()?.into_bytes().into());
         }
         Utf8(text) | Utf8View(text) => return text.map(String::into_bytes),

@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray, StringViewArray, make_array};
+use arrow::array::{Array, ArrayRef, AsArray, StringViewArray, make_array};
 use arrow::compute::cast;
-use arrow::datatypes::{ArrowPrimitiveType, DataType, Float32Type, Float64Type};
+use arrow::datatypes::DataType;
 use parquet::arrow::FieldLevels;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelection};
 use parquet::basic::Compression;
@@ -20,7 +20,7 @@ use super::footer::OpenFile;
 use super::layout::StoredColumn;
 use super::zstd_pages::ZstdPages;
 use crate::packed::joined;
-use crate::schema::{struct_child, uuid_text};
+use crate::schema::{conform, one_nan, struct_child, uuid_text};
 
 /// One column of one row group, and its bytes.
 pub(super) struct Chunks {
@@ -85,7 +85,7 @@ impl Chunks {
         Ok(LibraryDecoder {
             reader,
             depth,
-            is_uuid: self.column.is_uuid,
+            with_uuids: (self.column.is_uuid).then(|| self.column.data_type.clone()),
         })
     }
 }
@@ -166,11 +166,32 @@ impl ColumnDecoder {
 pub(super) struct LibraryDecoder {
     reader: ParquetRecordBatchReader,
     depth: usize,
-    is_uuid: bool,
+    /// The type of a column that holds UUIDs, in which they are text.
+    with_uuids: Option<DataType>,
 }
 
 pub(super) fn wrong_row_count() -> ParquetError {
     ParquetError::General("a column has not as many rows as its row group".into())
+}
+
+/// `array` as the type `seen`, which has the same shape.
+fn uuids_as_text(array: &ArrayRef, seen: &DataType) -> Result<ArrayRef> {
+    let inner = match (array.data_type(), seen) {
+        (DataType::FixedSizeBinary(16), text) if text.is_string() => {
+            let texts = array.as_fixed_size_binary().iter().map(uuid_text);
+            return Ok(cast(&StringViewArray::from_iter(texts), text)?);
+        }
+        (_, DataType::Struct(fields)) => &fields[..],
+        (_, DataType::List(item) | DataType::Map(item, _)) => std::slice::from_ref(item),
+        _ => return Ok(conform(array, seen)?),
+    };
+    let data = array.to_data();
+    let children = data.child_data().iter().zip(inner).map(|(child, field)| {
+        Ok(uuids_as_text(&make_array(child.clone()), field.data_type())?.into_data())
+    });
+    let children = children.collect::<Result<_>>()?;
+    let data = data.into_builder().data_type(seen.clone());
+    Ok(make_array(data.child_data(children).build()?))
 }
 
 impl LibraryDecoder {
@@ -187,49 +208,11 @@ impl LibraryDecoder {
         if *array.data_type() == DataType::Float16 {
             array = cast(&array, &DataType::Float32)?;
         }
-        if self.is_uuid {
-            let texts = array.as_fixed_size_binary().iter().map(uuid_text);
-            return Ok(Arc::new(StringViewArray::from_iter(texts)));
+        if let Some(seen) = &self.with_uuids {
+            array = uuids_as_text(&array, seen)?;
         }
-        Ok(one_nan(&array)?.unwrap_or(array))
+        Ok(one_nan(&array)?)
     }
-}
-
-/// Arrow orders floats by their bits, so a NaN with the sign set, as x86 makes them, would sort below
-/// every number and differ from other NaNs. In SQL there is one NaN, above them all. `None` if
-/// `array` holds no NaN.
-fn one_nan(array: &ArrayRef) -> Result<Option<ArrayRef>> {
-    fn replaced<T: ArrowPrimitiveType>(
-        floats: &PrimitiveArray<T>,
-        nan: T::Native,
-    ) -> Option<ArrayRef> {
-        let is_nan = |value: T::Native| value.partial_cmp(&value).is_none();
-        let has_nan = floats
-            .values()
-            .iter()
-            .fold(false, |any, value| any | is_nan(*value));
-        has_nan.then(|| {
-            Arc::new(floats.unary::<_, T>(|value| if is_nan(value) { nan } else { value })) as _
-        })
-    }
-    Ok(match array.data_type() {
-        DataType::Float32 => replaced::<Float32Type>(array.as_primitive(), f32::NAN),
-        DataType::Float64 => replaced::<Float64Type>(array.as_primitive(), f64::NAN),
-        nested if nested.is_nested() => {
-            let (data, mut has_nan) = (array.to_data(), false);
-            let mut children = data.child_data().to_vec();
-            for child in &mut children {
-                if let Some(replaced) = one_nan(&make_array(child.clone()))? {
-                    (*child, has_nan) = (replaced.into_data(), true);
-                }
-            }
-            has_nan
-                .then(|| data.into_builder().child_data(children).build())
-                .transpose()?
-                .map(make_array)
-        }
-        _ => None,
-    })
 }
 
 struct PageSource<'a> {

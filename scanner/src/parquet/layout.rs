@@ -18,7 +18,7 @@ use parquet::schema::types::{
 };
 
 use crate::descriptor::ProjectedField;
-use crate::schema::{Shape, find_field, list_of, map_of, with_ids};
+use crate::schema::{JSON_NOTE, Shape, UUID_NOTE, find_field, list_of, map_of, with_ids};
 
 /// The schema of a file, shared by the files that have the same one.
 #[derive(Debug)]
@@ -76,7 +76,7 @@ pub(super) struct StoredColumn {
     pub levels: FieldLevels,
     /// Decodes the values of a flat column without definition levels, as a dictionary page has them.
     pub value_levels: Option<FieldLevels>,
-    /// Whether its text is stored as the 16 bytes of a UUID.
+    /// Whether its text, or some text inside it, is stored as the 16 bytes of a UUID.
     pub is_uuid: bool,
     /// How it becomes its table's field, if names and types alone do not say.
     pub shape: Option<Shape>,
@@ -102,9 +102,12 @@ impl Layout {
             .map(|field| as_decoded(field, &mut leaves, true))
             .collect();
         let seen = as_seen_fields(&decoded, true);
-        let roots = parquet.root_schema().get_fields();
+        let mut leaves = parquet.columns().iter();
         Ok(Self {
-            fields: seen.iter().zip(roots).map(with_uuid_as_text).collect(),
+            fields: (seen
+                .iter()
+                .map(|field| with_uuid_as_text(field, &mut leaves, true)))
+            .collect(),
             identified: OnceLock::new(),
             decoded,
             parquet,
@@ -174,7 +177,7 @@ impl Layout {
         });
         Ok(Some(StoredColumn {
             depth: steps.len() - 1,
-            is_uuid: data_type.is_string() && is_uuid(&stored),
+            is_uuid: self.parquet.columns()[leaves.clone()].iter().any(is_uuid),
             data_type: data_type.clone(),
             shape: None,
             root_leaf,
@@ -331,17 +334,36 @@ fn as_decoded<'a>(
     Arc::new(Field::new(field.name(), data_type, field.is_nullable()))
 }
 
-fn is_uuid(column: &TypePtr) -> bool {
-    column.get_basic_info().logical_type_ref() == Some(&LogicalType::Uuid)
+fn is_uuid(leaf: &ColumnDescPtr) -> bool {
+    leaf.logical_type_ref() == Some(&LogicalType::Uuid) && leaf.type_length() == 16
 }
 
-fn with_uuid_as_text((field, stored): (&FieldRef, &TypePtr)) -> FieldRef {
-    match field.data_type() {
-        DataType::FixedSizeBinary(16) if is_uuid(stored) => {
-            Arc::new(Field::clone(field).with_data_type(DataType::Utf8View))
-        }
-        _ => field.clone(),
-    }
+/// A column of UUIDs or JSON is also noted as one.
+fn with_uuid_as_text<'a>(
+    field: &FieldRef,
+    leaves: &mut impl Iterator<Item = &'a ColumnDescPtr>,
+    top: bool,
+) -> FieldRef {
+    use DataType::*;
+    let noted = |note: &str| {
+        let text = Field::clone(field).with_data_type(Utf8View);
+        Arc::new(text.with_metadata([(note.to_owned(), String::new())].into()))
+    };
+    let mut inner = |field| with_uuid_as_text(field, leaves, false);
+    let data_type = match field.data_type() {
+        Struct(fields) => Struct(fields.iter().map(inner).collect()),
+        List(item) => List(inner(item)),
+        Map(entries, sorted) => Map(inner(entries), *sorted),
+        flat => match (leaves.next(), flat) {
+            (Some(leaf), FixedSizeBinary(16)) if is_uuid(leaf) && top => return noted(UUID_NOTE),
+            (Some(leaf), FixedSizeBinary(16)) if is_uuid(leaf) => Utf8,
+            (Some(leaf), Utf8View) if leaf.converted_type() == ConvertedType::JSON => {
+                return noted(JSON_NOTE);
+            }
+            _ => return field.clone(),
+        },
+    };
+    Arc::new(Field::clone(field).with_data_type(data_type))
 }
 
 /// A repeated name gets a number. A field stays required only inside a struct that is `required`.

@@ -51,7 +51,9 @@ fn or_null(array: &ArrayRef, to: &DataType, tries: bool) -> Result<ArrayRef> {
         (Null, _) => cast(array, to),
         (Dictionary(_, values), _) => or_null(&cast(array, values)?, to, tries),
         (_, Utf8 | LargeUtf8 | Utf8View) => cast(&as_text(array)?, to),
-        (Utf8 | LargeUtf8 | Utf8View, _) if to.is_numeric() => read_numbers(array, to),
+        (Utf8 | LargeUtf8 | Utf8View, _) if to.is_numeric() => {
+            trawl_scanner::one_nan(&read_numbers(array, to)?)
+        }
         (Utf8 | LargeUtf8 | Utf8View, _) => read_texts(array, to),
         (Float16 | Float32 | Float64, _) if to.is_integer() => {
             let doubles = cast(array, &Float64)?;
