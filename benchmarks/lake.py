@@ -40,6 +40,9 @@ from run import s3_counts, slow_s3
 COMMITS, PARTITIONS, FILE_ROWS = 20, 100, 5000
 BUCKET = "s3://bench"
 LEAST_RATIO = 2.0
+# By default the peers keep only a few requests in flight on a small machine.
+S3_THREADS = 64
+S3_SETTINGS = {"POLARS_NUM_READERS_PRE_INIT": 2 * S3_THREADS, "PYICEBERG_MAX_WORKERS": S3_THREADS}
 TRAWL, START = "Trawl, from process start to exit", "Trawl, select 1"
 SUMMED = ["id", "amount", "quantity"]
 Sums = list[float]
@@ -124,21 +127,23 @@ def sums_of(rows: pa.Table) -> Sums:
     return [pc.sum(rows[it]).as_py() for it in SUMMED]
 
 
-def in_polars(scan: Callable[[], pl.LazyFrame], engine: Any, query: Query) -> Sums:
+def in_polars(scan: Callable[[], pl.LazyFrame], query: Query) -> Sums:
     frame = scan()
     if query.between:
         column, least, greatest = query.between
         frame = frame.filter((pl.col(column) >= least) & (pl.col(column) <= greatest))
-    return list(frame.select(pl.col(SUMMED).sum()).collect(engine=engine).row(0))
+    return list(frame.select(pl.col(SUMMED).sum()).collect(engine="streaming").row(0))
 
 
 def in_deltalake_sql(path: str, query: Query) -> Sums:
-    rows = pa.table(QueryBuilder().register("t", DeltaTable(path)).execute(query.sql("t")).read_all())
+    settings = {"datafusion.execution.target_partitions": str(S3_THREADS)} if path.startswith(BUCKET) else {}
+    rows = pa.table(QueryBuilder(settings).register("t", DeltaTable(path)).execute(query.sql("t")).read_all())
     return [column[0].as_py() for column in rows.columns]
 
 
 def in_deltalake_arrow(path: str, query: Query) -> Sums:
-    return sums_of(DeltaTable(path).to_pyarrow_dataset().to_table(SUMMED, query.expression()))
+    files = DeltaTable(path).to_pyarrow_dataset()
+    return sums_of(files.to_table(SUMMED, query.expression(), fragment_readahead=pa.io_thread_count()))
 
 
 def in_pyiceberg(table: Callable[[], StaticTable], query: Query) -> Sums:
@@ -153,7 +158,7 @@ def peers(table_format: str, path: str) -> dict[str, Callable[[Query], Sums]]:
         keys = {"s3.access-key-id": "bench", "s3.secret-access-key": "bench", "s3.region": "us-east-1"}
         table = partial(StaticTable.from_metadata, path, {"s3.endpoint": os.environ["AWS_ENDPOINT_URL"], **keys})
         scan, own = (lambda: pl.scan_iceberg(table())), {"pyiceberg": partial(in_pyiceberg, table)}
-    return {"Polars": partial(in_polars, scan, "streaming"), **own}
+    return {"Polars": partial(in_polars, scan), **own}
 
 
 def in_trawl(trawl: Path, sql: str) -> Sums:
@@ -184,16 +189,20 @@ def medians(readers: dict[str, Callable[[], Sums]], expected: Sums, rounds: int)
     return {name: (statistics.median(it[1:] or it), requests[name]) for name, it in times.items()}
 
 
-def compare(trawl: Path, table_format: str, path: str, answers: dict[Query, Sums], rounds: int) -> float:
+def compare(args: argparse.Namespace, table_format: str, path: str, answers: dict[Query, Sums]) -> float:
     """Prints the times, and gives the least ratio."""
-    ratios, others = [], peers(table_format, path)
+    if path.startswith(BUCKET):
+        os.environ.update({key: str(value) for key, value in S3_SETTINGS.items()})
+        pa.set_io_thread_count(S3_THREADS)
+    ratios = []
+    others = {name: read for name, read in peers(table_format, path).items() if name.startswith(args.peer)}
     for read in others.values():
         read(QUERIES[1])
     for query, expected in answers.items():
         readers: dict[str, Callable[[], Sums]] = {name: partial(read, query) for name, read in others.items()}
-        readers[TRAWL] = partial(in_trawl, trawl, query.sql(f"read_{table_format}('{path}')"))
-        readers[START] = partial(in_trawl, trawl, "select 1")
-        found = medians(readers, expected, rounds)
+        readers[TRAWL] = partial(in_trawl, args.trawl.resolve(), query.sql(f"read_{table_format}('{path}')"))
+        readers[START] = partial(in_trawl, args.trawl.resolve(), "select 1")
+        found = medians(readers, expected, args.rounds)
         best = min(found[name][0] for name in others)
         ratios.append(best / (found[TRAWL][0] - found[START][0]))
         store = "the slow S3" if path.startswith(BUCKET) else "disk"
@@ -211,6 +220,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--format", choices=["delta", "iceberg"], help="default: both")
     parser.add_argument("--store", choices=["disk", "s3"], help="default: both")
+    parser.add_argument("--peer", default="", help="the start of a name, such as Polars; default: all")
     parser.add_argument("--rounds", type=int, default=5, help="0 only writes the tables")
     args = parser.parse_args()
     folder = args.folder.resolve()
@@ -228,14 +238,8 @@ def main() -> None:
         os.environ |= {"AWS_ACCESS_KEY_ID": "bench", "AWS_SECRET_ACCESS_KEY": "bench", "AWS_REGION": "us-east-1"}
         os.environ |= {"AWS_ENDPOINT_URL": endpoint, "AWS_ALLOW_HTTP": "true", "AWS_EC2_METADATA_DISABLED": "true"}
         for table_format, path in tables:
-            # By default the peers keep only a few requests in flight on a small machine.
-            for key, value in [("POLARS_NUM_READERS_PRE_INIT", "128"), ("PYICEBERG_MAX_WORKERS", "32")]:
-                os.environ.pop(key, None)
-                os.environ |= {key: value} if path.startswith(BUCKET) else {}
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
-                ratios.append(
-                    child.submit(compare, args.trawl.resolve(), table_format, path, answers, args.rounds).result()
-                )
+                ratios.append(child.submit(compare, args, table_format, path, answers).result())
     sys.exit(min(ratios) < LEAST_RATIO)
 
 
