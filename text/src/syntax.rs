@@ -30,6 +30,11 @@ pub trait Syntax: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
     /// is no answer to the last block.
     fn sniff(head: Block, options: &Options) -> Result<Option<(Self, usize)>, Fault>;
 
+    /// What the user should know of how the file is read.
+    fn warning(&self) -> Option<&str> {
+        None
+    }
+
     /// Whether a clone can start at any record, so that parts of the file can be read at once.
     fn can_split(&self) -> bool;
 

@@ -27,6 +27,7 @@ const SMALL_BYTES: u64 = 16 << 20;
 /// How much further each round of a survey goes.
 const GROWTH: u64 = 8;
 const REMOTE_PARTS: usize = 32;
+const MOST_WARNINGS: usize = 10;
 /// A guess at what a column's survey takes in the cache.
 const COLUMN_BYTES: u64 = 512;
 
@@ -291,6 +292,14 @@ impl<S: Syntax> BareFiles for Relation<S> {
             };
             return Ok(listed.into_iter().map(untyped).collect());
         }
+        // A table needs a column, and JSON that has no key names none.
+        if united.is_empty() && S::HAS_LATE_COLUMNS {
+            return Ok(vec![UnionColumn {
+                name: S::NAME.to_owned(),
+                data_type: Ok(DataType::Utf8View),
+                notes: Default::default(),
+            }]);
+        }
         let column = |column: United| UnionColumn {
             data_type: (column.doubt().map(Error::invalid))
                 .map_or(Ok(column.settled.data_type), Err),
@@ -306,6 +315,14 @@ impl<S: Syntax> BareFiles for Relation<S> {
 
     fn is_guessed(&self, files: &[File]) -> bool {
         self.surveys(files).iter().any(|survey| !survey.is_whole)
+    }
+
+    fn warnings(&self, files: &[File]) -> Vec<String> {
+        let surveys = self.surveys(files);
+        let texts = surveys.iter().map(|survey| &survey.text);
+        let all =
+            texts.filter_map(|it| Some(format!("'{}': {}", it.file.name(), it.syntax.warning()?)));
+        all.take(MOST_WARNINGS).collect()
     }
 
     fn splits(&self, files: &[File]) -> Arc<dyn OwnSplits> {

@@ -7,7 +7,7 @@ use trawl_resources::{Error, Result};
 
 use crate::format::Format;
 use crate::service::PARQUET;
-use crate::storage::{File, Listing, Reader};
+use crate::storage::{File, Listing, Reader, STANDARD_INPUT};
 use crate::{RelationSpec, Scanner};
 
 pub(super) enum Detected {
@@ -52,7 +52,13 @@ pub(super) async fn detect(
             "{name} holds no file with any bytes"
         )));
     };
-    let claimed = || claimant(listing, Some(&first)).filter(|_| named.is_none());
+    // Standard input has no name to go by.
+    let is_parquet = first.name() == STANDARD_INPUT
+        && (reader
+            .read(&first, std::slice::from_ref(&(0..first.size().min(4))))
+            .await?)
+            == [&b"PAR1"[..]];
+    let claimed = || claimant(listing, Some(&first)).filter(|_| named.is_none() && !is_parquet);
     Ok(match other.or_else(|| claimed().cloned()) {
         Some(format) if format.bare().is_none() => Detected::Table(format),
         format => Detected::Bare(listings, first, format),

@@ -35,6 +35,7 @@ pub(super) struct Work {
     pub own: Option<Arc<dyn OwnSplits>>,
     pub row_groups: usize,
     pub is_guessed: bool,
+    pub warnings: Vec<String>,
 }
 
 fn files(heads: &[Head]) -> Vec<File> {
@@ -95,6 +96,7 @@ impl Heads {
                 format: Some(format),
                 own: Some(bare.splits(&files)).filter(|own| own.count() > 0),
                 is_guessed: bare.is_guessed(&files),
+                warnings: bare.warnings(&files),
                 ..Work::default()
             };
         }

@@ -252,7 +252,7 @@ impl Relation {
         });
         Finished {
             files: self.files.into_iter().map(|head| head.file).collect(),
-            warnings,
+            warnings: [warnings, work.warnings].concat(),
             is_guessed: work.is_guessed,
         }
     }

@@ -39,6 +39,8 @@ pub trait BareFiles: Send + Sync {
     /// [`WrongGuess`](trawl_resources::ErrorKind::WrongGuess).
     fn is_guessed(&self, files: &[File]) -> bool;
 
+    fn warnings(&self, files: &[File]) -> Vec<String>;
+
     /// The splits give the columns that come from a file's path too.
     fn splits(&self, files: &[File]) -> Arc<dyn OwnSplits>;
 }

@@ -19,8 +19,7 @@ pub(super) struct Grid<'a> {
     /// What the rows take, with the blank lines among them.
     pub bytes: usize,
     pub has_quotes: bool,
-    /// Whether each field's value is its text, or its text less the first and last byte if the first
-    /// is a quote.
+    /// Whether it is known that no quoted field has a quote or an escape inside.
     pub is_plain: bool,
     /// Field `c` of row `r` starts at `r * stride + c`, and ends a byte before the next bound.
     bounds: &'a [u32],
@@ -84,9 +83,7 @@ impl Csv {
             grid.rows = bounds.len() / grid.stride;
             let taken = &text[..grid.bytes];
             grid.has_quotes = (self.dialect.quote).is_some_and(|it| memchr(it, taken).is_some());
-            grid.is_plain = !grid.has_quotes;
         }
-        grid.is_plain &= !self.dialect.is_padded;
         grid.bounds = bounds;
         if self.width > self.names.len() {
             self.check_unnamed(&grid)?;

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashSet};
 use arrow::datatypes::DataType;
 
 use super::dialect::Dialect;
-use crate::{Evidence, Fault, Kinds, Options};
+use crate::{Block, Evidence, Fault, Kinds, Options};
 
 /// The rows under a supposed header that it is compared with.
 const COMPARED_ROWS: usize = 64;
@@ -236,6 +236,30 @@ impl Layout {
 
     pub fn fits(&self, row: &Row) -> bool {
         row.cells.len() == self.width || self.has_empty_end && row.cells.len() + 1 == self.width
+    }
+
+    /// Rows that are read as data, since they may be, and that are more likely something else.
+    pub fn warning(&self, rows: &[Row], head: Block, options: &Options) -> Option<&'static str> {
+        let body = rows.get(self.top + 1..).filter(|_| self.has_header)?;
+        let is_worded = body.first()?.values().all(|it| !is_typed(it, options));
+        let is_typing = options.declared.is_none() && options.text(&["all_varchar"]).is_none();
+        if is_typing && is_worded && self.width > 1 && contrast(body, options) == Contrast::Header {
+            return Some(
+                "its first row looks like units or a second header, and makes columns text; \
+                 skip => N and names => [...] pass over it",
+            );
+        }
+        let last = head
+            .text
+            .lines()
+            .rfind(|line| line.contains(char::is_alphanumeric))?;
+        let label = last
+            .trim_start_matches('"')
+            .split([',', ';', '\t', '|', '"', ':'])
+            .next()?;
+        let is_total = ["total", "totals", "grand total"].contains(&&*label.trim().to_lowercase());
+        (head.is_last && is_total && self.width > 1)
+            .then_some("its last row looks like totals, and is read as one more row")
     }
 
     /// Distinct, and none of them empty.

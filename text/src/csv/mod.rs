@@ -17,6 +17,7 @@ mod sniff;
 mod tests;
 
 use arrow::array::ArrayRef;
+use memchr::memchr2;
 use serde::{Deserialize, Serialize};
 
 use self::dialect::{Cell, Dialect};
@@ -43,6 +44,8 @@ pub struct Csv {
     nulls: Vec<String>,
     is_all_text: bool,
     record_limit_bytes: usize,
+    #[serde(skip)]
+    warning: Option<&'static str>,
     #[serde(skip)]
     bounds: Vec<u32>,
 }
@@ -85,6 +88,10 @@ impl Syntax for Csv {
 
     fn sniff(head: Block, options: &Options) -> Result<Option<(Self, usize)>, Fault> {
         sniff::sniff(head, options)
+    }
+
+    fn warning(&self) -> Option<&str> {
+        self.warning
     }
 
     fn can_split(&self) -> bool {
@@ -203,14 +210,15 @@ impl Csv {
         Ok(taken)
     }
 
-    fn is_null(&self, cell: &Cell) -> bool {
-        !cell.is_quoted && self.nulls.iter().any(|null| *null == cell.text)
+    fn spells_null(&self, text: &str) -> bool {
+        // Comparing two empty strings, whose pointers may dangle, is slow in `memcmp`.
+        let is_it = |null: &String| null.len() == text.len() && (text.is_empty() || null == text);
+        self.nulls.iter().any(is_it)
     }
 
     /// The value for a column that is not text; `None` for NULL.
     fn typed<'a>(&self, cell: &'a Cell) -> Option<&'a str> {
-        let text = cell.text.trim();
-        (!text.is_empty() && !self.nulls.iter().any(|null| null == text)).then_some(text)
+        Some(cell.text.trim()).filter(|text| !text.is_empty() && !self.spells_null(text))
     }
 
     fn fill(&self, grid: &Grid, column: &Column, builder: &mut Builder) -> Result<(), Fault> {
@@ -218,32 +226,16 @@ impl Csv {
             (0..grid.rows).for_each(|_| builder.push_null());
             return Ok(());
         };
-        let (text, quote) = (grid.text, self.dialect.quote.filter(|_| grid.has_quotes));
-        let is_text = builder.is_text();
-        // A typed value that has a quote or a space in it is not plain in any case.
-        let may_be_null = |null: &String| null.contains(|it: char| is_text || it.is_ascii_digit());
-        let is_plain = (grid.is_plain || !is_text) && !self.nulls.iter().any(may_be_null);
         let mut row = 0;
-        while row < grid.rows {
-            let spans = grid.spans(position, row);
-            row += match quote {
-                _ if !is_plain => 0,
-                None => builder.push_plain(text, spans),
-                Some(quote) => {
-                    let inner = |(start, end): (usize, usize)| {
-                        let marks = usize::from(start < end && text.as_bytes()[start] == quote);
-                        (start + marks, end - marks)
-                    };
-                    builder.push_plain(text, spans.map(inner))
-                }
-            };
+        loop {
+            row += self.fill_plain(grid, (position, row), builder);
             if row == grid.rows {
-                break;
+                return Ok(());
             }
             let (at, field) = grid.field(position, row);
             let cell = self.dialect.cell(field);
-            let value = match is_text {
-                true => Some(&*cell.text).filter(|_| !self.is_null(&cell)),
+            let value = match builder.is_text() {
+                true => Some(&*cell.text).filter(|it| cell.is_quoted || !self.spells_null(it)),
                 false => self.typed(&cell),
             };
             match value.filter(|_| !grid.lacks(position, row)) {
@@ -255,6 +247,45 @@ impl Csv {
             }
             row += 1;
         }
-        Ok(())
+    }
+
+    /// Adds a column's fields from `row` on, for as long as each is its own text, or that less a
+    /// quote at each end. Returns how many.
+    fn fill_plain(
+        &self,
+        grid: &Grid,
+        (column, row): (usize, usize),
+        builder: &mut Builder,
+    ) -> usize {
+        const NOT_PLAIN: (usize, usize) = (1, 0);
+        let (bytes, is_text) = (grid.text.as_bytes(), builder.is_text());
+        let is_usual = match is_text {
+            true => matches!(&self.nulls[..], [only] if only.is_empty()) && !self.dialect.is_padded,
+            false => !self
+                .nulls
+                .iter()
+                .any(|null| null.contains(|it: char| it.is_ascii_digit())),
+        };
+        let spans = grid.spans(column, row);
+        let quote = match self.dialect.quote.filter(|_| grid.has_quotes) {
+            _ if !is_usual => return 0,
+            None => return builder.push_plain_or_null(grid.text, spans),
+            Some(quote) => quote,
+        };
+        let (escape, checks) = (
+            self.dialect.escape.unwrap_or(quote),
+            is_text && !grid.is_plain,
+        );
+        let unquoted = |(start, end): (usize, usize)| match bytes.get(start..end) {
+            Some([first, inner @ .., last]) if *first == quote => {
+                let is_odd = checks && memchr2(quote, escape, inner).is_some();
+                match *last != quote || inner.is_empty() || is_odd {
+                    true => NOT_PLAIN,
+                    false => (start + 1, end - 1),
+                }
+            }
+            _ => (start, end),
+        };
+        builder.push_plain_or_null(grid.text, spans.map(unquoted))
     }
 }

@@ -278,6 +278,7 @@ impl<'a> Trial<'a> {
                 .unwrap_or_else(|| vec![String::new()]),
             is_all_text: options.flag("all_varchar")?.unwrap_or(false),
             record_limit_bytes: options.record_limit_bytes,
+            warning: layout.warning(&self.rows, head, options),
             bounds: Vec::new(),
             names,
         };

@@ -193,6 +193,11 @@ fn one_column_settles_the_doubt_of_another() {
     expect("a;b\n1.234;2,5\n", &[], &["a BIGINT|b DOUBLE", "1234|2.5"]);
     expect("a;b\n1,234;2.5\n", &[], &["a BIGINT|b DOUBLE", "1234|2.5"]);
     expect("a,b\n1.234,x\n", &[], &["a DOUBLE|b VARCHAR", "1.234|x"]);
+    expect(
+        "a;b\n1.125;x\n2500;y\n",
+        &[],
+        &["a DOUBLE|b VARCHAR", "1.125|x", "2500.0|y"],
+    );
     refused("a;b\n1.234;x\n", 0, "decimal_separator");
     refused("a,b\n1.234,\"1,2\"\n", 0, "decimal_separator");
 }
@@ -209,6 +214,18 @@ fn a_malformed_row_is_refused_at_its_line() {
     refused("a;b\n1;\"x\"y\n", 2, "follows a closing quote");
     refused("a\0,\0b\0\n\0", 1, "encoding => 'utf-16le'");
     refused("[{\"a\": 1}]", 0, "read_json");
+}
+
+#[test]
+fn a_row_of_units_or_totals_is_kept_with_a_warning() {
+    let warning = |text| {
+        let (csv, _) = Csv::sniff(last(text), &options(&[])).unwrap().unwrap();
+        csv.warning.unwrap_or_default()
+    };
+    assert!(warning("a,b\n,kg\nx,1\n").contains("units"));
+    assert!(warning("a,b\nx,1\ny,2\nTotal,3\n").contains("totals"));
+    assert_eq!(warning("a,b\nTotal,1\ny,2\n"), "");
+    assert_eq!(warning("a,b,c\nx,N/A,1\ny,2,2\n"), "");
 }
 
 #[test]

@@ -160,53 +160,71 @@ impl<'a> Builder<'a> {
     }
 
     /// Adds spans of `text` for as long as they are plainly spelt and not empty, and says how many.
-    /// No digit follows a span.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push_plain(
         &mut self,
         text: &str,
         spans: impl Iterator<Item = (usize, usize)>,
     ) -> usize {
+        self.push_plain_or_null(text, spans.take_while(|(start, end)| start < end))
+    }
+
+    /// As [`Self::push_plain`], but an empty span is a NULL. One that ends before it starts is not plain.
+    #[inline(always)]
+    pub(crate) fn push_plain_or_null(
+        &mut self,
+        text: &str,
+        spans: impl Iterator<Item = (usize, usize)>,
+    ) -> usize {
         #[inline(always)]
-        fn add<T>(
-            values: &mut Vec<T>,
+        fn add<T: Default>(
+            (values, nulls): (&mut Vec<T>, &mut Vec<usize>),
             spans: impl Iterator<Item = (usize, usize)>,
             parse: impl Fn(usize, usize) -> Option<T>,
         ) -> usize {
             let before = values.len();
             for (start, end) in spans {
-                match parse(start, end) {
-                    Some(value) => values.push(value),
-                    None => break,
+                if start == end {
+                    nulls.push(values.len());
+                    values.push(T::default());
+                } else if let Some(value) = parse(start, end) {
+                    values.push(value);
+                } else {
+                    break;
                 }
             }
             values.len() - before
         }
-        let (bytes, options) = (text.as_bytes(), self.rules.options);
+        let (bytes, options, nulls) = (text.as_bytes(), self.rules.options, &mut self.nulls);
         let is_iso = options.date_format.is_none() && options.timestamp_format.is_none();
         match &mut self.values {
-            Values::Integer(values, range) => add(values, spans, |start, end| {
+            Values::Integer(values, range) => add((values, nulls), spans, |start, end| {
                 plain::integer(bytes, start, end).filter(|it| range.contains(it))
             }),
             Values::Double(values) => {
                 let mark = self.rules.mark();
-                add(values, spans, |start, end| {
+                add((values, nulls), spans, |start, end| {
                     plain::double(bytes, start, end, mark)
                 })
             }
-            Values::Boolean(values) => {
-                add(values, spans, |start, end| boolean(text.get(start..end)?))
-            }
-            Values::Date(values) if is_iso => add(values, spans, |start, end| {
+            Values::Boolean(values) => add((values, nulls), spans, |start, end| {
+                plain::boolean(bytes, start, end)
+            }),
+            Values::Date(values) if is_iso => add((values, nulls), spans, |start, end| {
                 plain::date(bytes, start).filter(|_| end == start + 10)
             }),
-            Values::Timestamp(values, 1000, zone) if is_iso => add(values, spans, |start, end| {
-                plain::timestamp(bytes, start, end, zone.is_some())
-            }),
+            Values::Timestamp(values, 1000, zone) if is_iso => {
+                add((values, nulls), spans, |start, end| {
+                    plain::timestamp(bytes, start, end, zone.is_some())
+                })
+            }
             Values::View(values) => {
-                let texts =
-                    spans.map_while(|(start, end)| text.get(start..end).filter(|_| start < end));
-                texts.map(|text| values.append_value(text)).count()
+                let texts = spans.map_while(|(start, end)| text.get(start..end));
+                let add = |text: &str| match text.len() {
+                    0 => values.append_null(),
+                    _ => values.append_value(text),
+                };
+                texts.map(add).count()
             }
             _ => 0,
         }

@@ -50,6 +50,8 @@ struct Numbers {
     exceeds_double: bool,
     /// Digits are grouped as a code's might be, so it takes a fraction to make them numbers.
     has_spaces: bool,
+    /// Some value has thousands and no grouper.
+    has_ungrouped: bool,
     whole_digits: usize,
     scale: usize,
     /// A value with a point or a comma.
@@ -193,6 +195,7 @@ impl Evidence {
                 // `1.234` is what most programs write, so it takes two signs to read it otherwise.
                 Some(example) => match (custom, semicolons) {
                     (Some(false), _) | (None, false) => (false, None),
+                    (None, true) if point.has_ungrouped => (false, None),
                     (Some(true), true) => (true, None),
                     _ => (false, Some(example)),
                 },
@@ -238,6 +241,7 @@ impl Numbers {
         self.has_marks |= numeral.has_mark;
         self.has_floats |= numeral.is_float;
         self.has_spaces |= numeral.grouper == Some(' ') && options.thousands.is_none();
+        self.has_ungrouped |= numeral.whole_digits > 3 && numeral.grouper.is_none();
         self.whole_digits = self.whole_digits.max(numeral.whole_digits);
         self.scale = self.scale.max(numeral.scale);
         if numeral.whole_digits > 18 {
@@ -260,6 +264,7 @@ impl Numbers {
         self.exceeds_integer |= other.exceeds_integer;
         self.exceeds_double |= other.exceeds_double;
         self.has_spaces |= other.has_spaces;
+        self.has_ungrouped |= other.has_ungrouped;
         self.whole_digits = self.whole_digits.max(other.whole_digits);
         self.scale = self.scale.max(other.scale);
         self.example = self.example.take().or_else(|| other.example.clone());

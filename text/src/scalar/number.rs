@@ -32,7 +32,14 @@ fn leading_digits(text: &str) -> (&str, &str) {
 impl<'a> Numeral<'a> {
     /// `thousands` is the only grouper allowed, if the user has named one.
     pub fn parse(text: &'a str, mark: u8, thousands: Option<&str>) -> Option<Self> {
-        let negative = text.strip_prefix(['-', '−']);
+        // Accountants write `(4.25)` and `4.25-`; `(1)` is more likely a footnote.
+        let bracketed = || text.strip_prefix('(')?.strip_suffix(')');
+        let accounted = || {
+            bracketed()
+                .or(text.strip_suffix('-'))
+                .filter(|it| it.contains(char::from(mark)))
+        };
+        let negative = text.strip_prefix(['-', '−']).or_else(accounted);
         let unsigned = negative.or(text.strip_prefix('+')).unwrap_or(text);
         let (first, mut rest) = leading_digits(unsigned);
         let mut numeral = Self {

@@ -133,6 +133,14 @@ fn scaled(digits: u64, scale: usize) -> Option<f64> {
     (twice_left < step.min(1 << shift)).then(|| f64::from_bits(bits.wrapping_add_signed(-steps)))
 }
 
+#[inline(always)]
+pub(super) fn boolean(text: &[u8], start: usize, end: usize) -> Option<bool> {
+    let (lower, length) = (word(text, start)? | (ONES * 0x20), end.wrapping_sub(start));
+    let is_true = (lower << 32 == u64::from_le_bytes(*b"\0\0\0\0true")) & (length == 4);
+    let is_false = (lower << 24 == u64::from_le_bytes(*b"\0\0\0false")) & (length == 5);
+    (is_true | is_false).then_some(is_true)
+}
+
 pub(super) fn days(date: NaiveDate) -> i32 {
     date.num_days_from_ce() - DAYS_BEFORE_1970
 }
