@@ -21,7 +21,8 @@ import pyarrow.parquet as pq
 from azure.storage.blob import ContainerClient, generate_container_sas
 
 VERSION = "3.37.0"
-SAMPLE = Path(__file__).resolve().parent.parent / "fixtures" / "trips"
+FIXTURES = Path(__file__).resolve().parent.parent / "fixtures"
+SAMPLE = FIXTURES / "trips"
 ACCOUNT = "trawlci"
 KEY, WRONG_KEY = (base64.b64encode(word * 8).decode() for word in (b"right-key", b"wrong-key"))
 QUERY = "select day, count(*), sum(fare), min(city) from {} where day >= '2026-05-02' group by day order by day"
@@ -82,9 +83,12 @@ class Check:
         assert done.returncode == 0, done
         return done.stdout
 
+    def upload(self, folder: Path) -> None:
+        for file in filter(Path.is_file, folder.rglob("*")):
+            self.client.upload_blob(str(file.relative_to(FIXTURES)), file.read_bytes())
+
     def credentials(self) -> None:
-        for file in SAMPLE.rglob("*.parquet"):
-            self.client.upload_blob(f"trips/{file.relative_to(SAMPLE)}", file.read_bytes())
+        self.upload(SAMPLE)
         local = self.answer(QUERY.format(f"'{SAMPLE}'"))
         assert len(local.splitlines()) == 3, local
         for variable, option, right, wrong in (
@@ -112,6 +116,20 @@ class Check:
         self.client.set_container_access_policy({}, public_access="container")
         assert self.run(QUERY.format("'az://lake/trips/'")).stdout == local
         self.client.set_container_access_policy({})
+
+    def tables(self) -> None:
+        for table, options in (
+            ("delta/db/history", ""),
+            ("delta/db/odd_parts", ""),
+            ("iceberg/db/positions", ", 'allow-moved-paths' => true"),
+            ("paimon/db.db/keyed_parquet", ""),
+        ):
+            self.upload(FIXTURES / table)
+            local, *remote = (
+                sorted(self.answer(f"from read_files('{root}/{table}'{options})").splitlines())
+                for root in (FIXTURES, "az://lake", f"abfss://lake@{ACCOUNT}.dfs.core.windows.net")
+            )
+            assert len(local) > 1 and remote == [local, local], table
 
     def names(self) -> None:
         sample = next(SAMPLE.rglob("*.parquet"))
@@ -147,6 +165,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, azurite(Path(folder)) as endpoint:
         check = Check(Path(folder), endpoint)
         check.credentials()
+        check.tables()
         check.names()
         check.writes()
         check.pages()
