@@ -145,7 +145,12 @@ impl Relation {
             let relation = Self::from_args(Some(function), args);
             return Some(relation.map_err(|error| error.context(function)));
         }
-        let name = function.strip_prefix("read_")?;
+        // DuckDB's other names for the same functions.
+        let name = match function.strip_prefix("read_")? {
+            "csv_auto" => "csv",
+            "json_auto" | "ndjson" | "ndjson_auto" => "json",
+            name => name,
+        };
         let format = FORMATS.iter().find(|(format, _)| *format == name);
         (format.is_some() || name == "files").then(|| {
             let format = format.map(|(format, _)| *format);

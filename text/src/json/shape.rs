@@ -7,6 +7,9 @@ use arrow::datatypes::{DataType, Field, Fields};
 use super::keys::{Keys, MOST_KEYS};
 use crate::{Evidence, Settled};
 
+/// A struct is left to grow this far before it is made a map, since later keys may be of other kinds.
+const PATIENT_KEYS: usize = 1000;
+
 #[derive(Clone, Default)]
 pub enum Shape {
     #[default]
@@ -56,6 +59,11 @@ impl Object {
         all
     }
 
+    /// With more keys than this, it may become a map before all its keys are seen.
+    pub(super) fn early_threshold(&self) -> usize {
+        self.map_threshold.max(PATIENT_KEYS)
+    }
+
     /// The map that it is, if its keys are data rather than names.
     pub(super) fn as_map(&self) -> Option<Shape> {
         let count = self.members.len();
@@ -87,7 +95,9 @@ impl Shape {
                     let key = key.unwrap_or_else(|| ours.add(name.clone()));
                     ours.members[key].1.merge(shape);
                 }
-                if let Some(map) = ours.as_map() {
+                if ours.members.len() > ours.early_threshold()
+                    && let Some(map) = ours.as_map()
+                {
                     *self = map;
                 }
             }
@@ -115,6 +125,9 @@ impl Shape {
         let (flat, is_json) = match self {
             Self::List(item) => return DataType::new_list(item.data_type(leaves), true),
             Self::Map(values) => return map_of(values.data_type(leaves)),
+            Self::Struct(object) if let Some(map) = object.as_map() => {
+                return map.data_type(leaves);
+            }
             Self::Struct(object) if object.members.is_empty() => {
                 return map_of(Self::Null.data_type(leaves));
             }

@@ -10,6 +10,8 @@ use crate::{Kinds, Options};
 
 /// The most keys that one run may find, at all depths together.
 const MOST_KEYS_IN_ALL: usize = 500_000;
+/// Past this many, each struct that could be a map becomes one at once.
+const MANY_KEYS: usize = 20_000;
 
 pub(super) struct Survey<'a> {
     pub columns: Object,
@@ -160,7 +162,8 @@ impl Walk<'_> {
                         );
                         return Err(Flaw::refused(start, why));
                     }
-                    if [object.map_threshold, MOST_KEYS].contains(&key)
+                    let is_pressed = self.keys_found > MANY_KEYS && key == object.map_threshold;
+                    if (is_pressed || [object.early_threshold(), MOST_KEYS].contains(&key))
                         && let Some(map) = object.as_map()
                     {
                         return Ok(Err(map));

@@ -51,12 +51,18 @@ impl<'a> Table<'a> {
         for (column, node) in nodes {
             members.want(&column.name, node, column.position.is_none());
         }
-        // What another file calls a wanted column may turn out to be that column in this one too.
         let wanted = request.columns.iter().map(|it| it.name.to_lowercase());
         let wanted: HashSet<_> = wanted.collect();
-        let others = known.into_iter().flatten();
-        let others = others.filter(|name| !wanted.contains(&name.to_lowercase()));
-        (request.own.iter().chain(others)).for_each(|name| members.ignore(name));
+        let is_like_wanted = |name: &&String| wanted.contains(&name.to_lowercase());
+        // Such a name is another column's if this file has both, and else may be the wanted one.
+        let twins = request.own.iter().filter(is_like_wanted);
+        let others = known
+            .or(request.options.declared.as_ref())
+            .into_iter()
+            .flatten();
+        let others = others.filter(|name| !is_like_wanted(name));
+        let own = request.own.iter().filter(|_| known.is_some());
+        (twins.chain(own).chain(others)).for_each(|name| members.ignore(name));
         let source = Source::Records(members);
         Self { source, work }
     }

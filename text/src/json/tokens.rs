@@ -46,11 +46,12 @@ impl<'a> Tokens<'a> {
 
     #[cold]
     pub fn unexpected(&self, at: usize, expected: &str) -> Box<Flaw> {
+        let is_invisible = |it: &char| it.is_control() || matches!(it, '\u{a0}' | '\u{feff}');
         let rest = self.text.get(at..).unwrap_or_default();
         let found = match rest.lines().next() {
             None => return Flaw::new(at, Cause::CutOff),
             Some("") => "the end of the line".to_owned(),
-            Some(line) => match line.chars().next().filter(|it| it.is_control()) {
+            Some(line) => match line.chars().next().filter(is_invisible) {
                 Some(control) => format!("the character {}", control.escape_default()),
                 None => crate::quoted(line),
             },

@@ -29,6 +29,7 @@ fn a_malformed_line_is_named_whether_or_not_its_column_is_read() {
         ("True}", "a value"),
         ("nul}", "a value"),
         ("'x'}", "a value"),
+        ("\u{feff}1}", "not the character \\u{feff}"),
         ("\"x}", "closing quote, not the end of the line"),
         ("\"x\ty\"}", "not the character \\t"),
         ("\"\\x\"}", "an escape"),

@@ -5,6 +5,7 @@ use arrow::datatypes::{Field, TimeUnit};
 use serde_json::{Value, json};
 
 use super::{File, WHOLE, read};
+use crate::json::shape::{map_entries, map_pair};
 
 /// The type and the values of the column `a`, which has these values.
 fn column(values: &[&str]) -> (DataType, Value) {
@@ -128,13 +129,23 @@ fn an_object_with_many_keys_of_one_kind_is_a_map() {
         [&values[0]["k200"], &values[2]],
         [&json!(1), &json!({"x": 2})]
     );
-    let varied = |key: usize| ["1", "true"][key % 2];
+    let varied = |key: usize| if key < 250 { "1" } else { "true" };
     assert!(matches!(column(&[&wide(300, varied)]).0, Struct(_)));
     assert!(matches!(column(&[&wide(10_001, varied)]).0, Map(..)));
     assert_eq!(column(&["{}"]).1, json!([{}]));
 
     assert_eq!(names(&wide(300, |_| "1"), &[]).len(), 300);
     assert_eq!(names(&wide(10_001, |_| "1"), &[]), ["json"]);
+}
+
+#[test]
+fn maps_of_maps_are_not_held_as_structs_while_they_are_surveyed() {
+    let row = wide(720, |_| "1");
+    let rows = (0..720).map(|key| format!("\"{key}\":{row}"));
+    let text = format!("{{\"a\":{{{}}}}}", rows.collect::<Vec<_>>().join(","));
+    let request = File::open(&text, &[], WHOLE).unwrap().request().unwrap();
+    let map_of = |values| Map(map_entries(map_pair(values)), false);
+    assert_eq!(request.columns[0].data_type, map_of(map_of(Int64)));
 }
 
 #[test]
