@@ -146,7 +146,7 @@ async fn pruning_changes_no_answer() {
         "text = 'longer than its truncated bounds'",
         "upper(text) like 'LONGER%'",
         "day = date '1969-12-31'",
-        "clock = time '01:02:03.004'",
+        "clock = '01:02:03.004'",
         "local = timestamp '2024-02-29 01:02:03.456789'",
         "instant > timestamp '2024-02-27'",
         "bytes is not null",
@@ -474,7 +474,7 @@ async fn a_remote_file_costs_one_request() {
         "select sum(id) from {}",
         from.replace("read_files", "read_iceberg")
     );
-    lake.expect(&sql, &["394"]).await;
+    lake.expect(&sql, &["420"]).await;
     let requests = bucket.s3.take_requests();
     let mut keys: Vec<_> = requests.iter().map(|request| &request.key).collect();
     keys.sort();
@@ -482,9 +482,23 @@ async fn a_remote_file_costs_one_request() {
     assert!(requests.iter().all(|request| request.is_read()));
     assert_eq!(keys.len(), requests.len());
 
-    lake.expect(&sql, &["394"]).await;
+    lake.expect(&sql, &["420"]).await;
     let again = bucket.s3.take_requests();
     assert_eq!(again.iter().filter(|request| request.is_read()).count(), 1);
+    // A new metadata file fetches no data again.
+    let (_, metadata) = files
+        .iter()
+        .find(|(path, _)| path.ends_with(".json"))
+        .unwrap();
+    bucket.s3.put("t/metadata/v2.metadata.json", metadata);
+    lake.expect(&sql.replace("v1.meta", "v2.meta"), &["420"])
+        .await;
+    let later = bucket.s3.take_requests();
+    assert!(
+        !later
+            .iter()
+            .any(|it| it.is_read() && it.key.contains("/data/"))
+    );
     let detected = bucket.files("t", &format!(", {MOVED}"));
     expect_count(lake, &detected, 24).await;
 }

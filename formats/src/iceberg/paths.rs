@@ -38,13 +38,14 @@ impl<'a> Sought<'a> {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Paths {
     /// Where the table says that it is, and where it was found; neither with a last `/`.
     location: String,
     root: String,
     allows_moved: bool,
-    /// Whether its files are likely to be in the caches.
-    is_known: bool,
+    /// Whether its files are likely to be in the caches. They are then looked up, not fetched again.
+    pub is_known: bool,
 }
 
 /// One spelling of a path. Hadoop has three names for S3.

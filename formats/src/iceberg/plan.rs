@@ -14,7 +14,7 @@ use super::equality::Group;
 use super::manifest::{Content, Entry, Status};
 use super::metadata::NameMapping;
 use super::partitions::{Partition, constants, distinct};
-use super::paths::Sought;
+use super::paths::{Paths, Sought};
 use super::projection::Projection;
 use super::snapshot::{Listed, Live, SnapshotReader, live_files};
 use super::splits::{Split, Splits, Work};
@@ -57,6 +57,7 @@ pub(super) async fn contents(
     let plan = Plan {
         io,
         table,
+        paths: reader.paths(),
         names: names.as_ref(),
         files: &files,
         applied: &applied,
@@ -124,6 +125,7 @@ fn enough_files(files: &[Live], applied: &[Applied], predicate: &Predicate) -> u
 struct Plan<'a> {
     io: &'a RelationIo,
     table: &'a IcebergTable,
+    paths: Paths,
     names: Option<&'a NameMapping>,
     files: &'a [Live<'a>],
     /// For each of `files`.
@@ -152,7 +154,7 @@ impl<'a> Plan<'a> {
             )
         });
         let targets: Vec<_> = targets.collect();
-        positions::live_rows(self.io, &self.table.paths, &targets).await
+        positions::live_rows(self.io, &self.paths, &targets).await
     }
 
     /// The answer with no data file opened, if the manifests have every value that is read.
@@ -187,7 +189,7 @@ impl<'a> Plan<'a> {
         let mut projection = Projection::new(columns, self.names)?;
         let sought: Vec<_> = self.files.iter().map(|it| Sought::of(it.entry)).collect();
         let (found, masks, (groups, mut needed)) = try_join!(
-            self.table.paths.find(self.io, &sought),
+            self.paths.find(self.io, &sought),
             self.masks(|_| true),
             self.equality_groups(deletes)
         )?;
@@ -216,6 +218,8 @@ impl<'a> Plan<'a> {
                 groups,
             });
         }
+        // A partition's keys are let go after its last file.
+        splits.sort_by_key(|split| split.groups.last().map(|(place, _)| *place));
         let delete_files = groups.iter().flat_map(|group| &group.files);
         (contents.own_files).extend(delete_files.map(|(it, _)| it.file.clone()));
         let work = Work {
@@ -244,7 +248,7 @@ impl<'a> Plan<'a> {
         };
         let sought = oldest.iter().flat_map(|(at, oldest)| later(*at, *oldest));
         let sought: Vec<_> = sought.map(|(entry, _)| Sought::of(entry)).collect();
-        let mut found = self.table.paths.find(self.io, &sought).await?.into_iter();
+        let mut found = self.paths.find(self.io, &sought).await?.into_iter();
 
         let (mut groups, mut needed) = (Vec::new(), BTreeMap::new());
         for (place, (at, oldest)) in oldest.into_iter().enumerate() {

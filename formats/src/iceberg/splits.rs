@@ -1,17 +1,18 @@
 //! The files that the Parquet scan cannot read by itself, as units of work.
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use trawl_resources::{Error, Result};
 use trawl_scanner::File;
-use trawl_scanner::format::{ColumnMap, OwnSplits, Piece, Pieces, SplitCost, Wanted};
+use trawl_scanner::format::{ColumnMap, OwnSplits, Piece, Pieces, RelationIo, SplitCost, Wanted};
 
 use super::Encoded;
 use super::data_file::DataFile;
@@ -43,7 +44,31 @@ type SharedKeys = Shared<BoxFuture<'static, Result<Arc<DeletedKeys>>>>;
 
 pub(super) struct Splits {
     work: Work,
-    keys: Vec<OnceLock<SharedKeys>>,
+    /// For each group.
+    keys: Vec<Mutex<HeldKeys>>,
+}
+
+/// A group's keys, from the first split that needs them to the last.
+#[derive(Default)]
+struct HeldKeys {
+    keys: Option<SharedKeys>,
+    users: usize,
+    /// A relation may be scanned more than once.
+    uses: usize,
+}
+
+impl HeldKeys {
+    fn take(&mut self, io: &RelationIo, group: &Arc<Group>) -> SharedKeys {
+        let start = || {
+            DeletedKeys::read(io.clone(), group.clone())
+                .boxed()
+                .shared()
+        };
+        let keys = self.keys.take().unwrap_or_else(start);
+        self.uses += 1;
+        self.keys = (!self.uses.is_multiple_of(self.users)).then(|| keys.clone());
+        keys
+    }
 }
 
 impl Splits {
@@ -58,7 +83,10 @@ impl Splits {
         {
             return Err(Error::bad_data("Iceberg splits are malformed"));
         }
-        let keys = work.groups.iter().map(|_| OnceLock::new()).collect();
+        let mut keys: Vec<Mutex<HeldKeys>> = work.groups.iter().map(|_| Mutex::default()).collect();
+        for (at, _) in work.splits.iter().flat_map(|split| &split.groups) {
+            keys[*at].get_mut().users += 1;
+        }
         Ok(Self { work, keys })
     }
 }
@@ -90,13 +118,8 @@ impl OwnSplits for Splits {
         let (split, io) = (&self.work.splits[split], &wanted.io);
         let mut data = split.data.clone();
         for (at, columns) in &split.groups {
-            let group = &self.work.groups[*at];
-            let start = || {
-                DeletedKeys::read(io.clone(), group.clone())
-                    .boxed()
-                    .shared()
-            };
-            let deleted = self.keys[*at].get_or_init(start).clone().await?;
+            let deleted = self.keys[*at].lock().take(io, &self.work.groups[*at]);
+            let deleted = deleted.await?;
             let live = data.live.take();
             let keys = DataFile {
                 columns: columns.clone(),
