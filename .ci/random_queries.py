@@ -33,7 +33,7 @@ CONSTANTS: Scope = {
     "struct": ["{a: 1, b: 'a', c: 0e0}", "{a: NULL::int, b: 'a', c: 1.5e0}"],
 }
 # `<kind>` is an expression of that kind, and `<kind!>` a constant.
-FORMS: Scope = {
+FORMS = {
     "int": """(<int> + <int>); (<int> - <int>); (<int> * <int!>); (<int> // 2); (<int> % 3); abs(<int>); (<int> & <int>)
         (<int> >> 1); (<int> >> 9); (<int> >> 40); (~ <int>); xor(<int>, <int>); bit_count(<int>); sign(<int>)
         <dec>::int; try_cast(<float> AS int); try_cast(<text> AS int); <bool>::int; <int>::bigint; length(<text>)
@@ -68,7 +68,7 @@ CHOICES = """coalesce(<>, <>); CASE WHEN <bool> THEN <> ELSE <> END; CASE WHEN <
     if(<bool>, <>, <>); greatest(<>, <>); least(<>, <>)"""
 TESTS = """(<> = <>); (<> < <>); (<> >= <>); (<> != <>); (<> = <!>); (<> > <!>); (<> <= <!>); (<> < <!>); (<> != <!>)
     (<> IS NULL); (<> IS NOT NULL); (<> IS DISTINCT FROM <>); (<> BETWEEN <!> AND <!>); (<> NOT BETWEEN <> AND <>)
-    (<> IN (<!>, <!>, <!>, <!>)); (<> NOT IN (<!>, <!>, <!>, <!>)); (<> IN (<>, <>))
+    (<> IN (<!>, <!>, <!>, <!>)); (<> NOT IN (<!>, <!>, <!>, <!>)); (<> IN (<>, <>)); (<> NOT IN (<!>, <!>, <!>, <>))
     CASE <> WHEN <> THEN true WHEN <!> THEN false END"""
 AGGREGATES = """count(*); count(<>); min(<>); max(<>); sum(<int>); sum(<float>); sum(<dec>); avg(<int>); avg(<float>)
     avg(<dec>); bool_and(<bool>); bool_or(<bool>); count_if(<bool>)"""
@@ -181,6 +181,19 @@ class Queries:
         on = f"({on}){self.fill(self.random.choice(['', '', ' AND <bool>']), scope_of('t', 'u'))}"
         return ["t.id", self.fill("<>", scope)], f"FROM t {how} JOIN u ON {on}{self.where(scope)}"
 
+    def chained(self) -> tuple[list[str], str]:
+        """Three tables whose columns have the same names."""
+
+        def on(left: str, right: str) -> str:
+            key = self.pick("id; id; i; s; d; part; tiny")
+            step = self.random.choice(["", "", " + 1"]) if key != "s" else ""
+            return f"{self.pick('INNER; INNER; LEFT; RIGHT; FULL')} JOIN {{}} {right} ON {left}.{key}{step} = {right}.{key}"
+
+        last = f"(FROM u{self.where(scope_of('u'))})"
+        source = f"t a {on('a', 'b').format('t')} {on(self.pick('a; b'), 'c').format(last)}"
+        scope = scope_of(*self.random.sample("abc", 2))
+        return ["a.id", "b.id", self.fill("<>", scope, depth=0)], f"FROM {source}{self.where(scope)}"
+
     def combined(self) -> tuple[list[str], str]:
         kinds = self.several(lambda: self.random.choice(KINDS), 2)
 
@@ -239,7 +252,9 @@ class Queries:
     def query(self) -> tuple[str, bool]:
         """A query of the tables `t` and `u`, and whether it orders its rows."""
         shapes = [self.plain, self.filtered, self.distinct, self.grouped, self.grouped, self.windowed]
-        items, rest = self.random.choice([*shapes, self.joined, self.combined, self.nested, self.layered, self.rolled_up])()
+        items, rest = self.random.choice(
+            [*shapes, self.joined, self.chained, self.combined, self.nested, self.layered, self.rolled_up]
+        )()
         sql = f"SELECT {', '.join(f'{item} AS c{at}' for at, item in enumerate(items))} {rest}"
         # The last digits of a mean depend on the order of its terms.
         if self.random.random() < 0.5 or re.search(r"avg|var_pop", sql):

@@ -17,6 +17,7 @@ use crate::activity::Record;
 use crate::context::Context;
 pub use crate::error::{external, from_datafusion, from_panic};
 pub use crate::functions::travel::{decode_function, encode_function};
+pub use crate::plan::namesakes::PushFilters;
 pub use crate::run::Host;
 pub use crate::run::report::with_metrics;
 use crate::{Engine, Result};

@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
 use arrow::array::AsArray;
-use arrow::datatypes::Int64Type;
+use arrow::datatypes::{DataType, Int64Type};
 use arrow_flight::FlightInfo;
 use arrow_flight::error::{FlightError, Result};
 use arrow_flight::sql::client::FlightSqlServiceClient;
@@ -122,7 +122,8 @@ pub async fn fetch(client: &mut Client, info: &FlightInfo) -> Result<Vec<i64>> {
     let mut values = Vec::new();
     while let Some(batch) = batches.try_next().await? {
         assert_eq!(*batch.schema(), announced);
-        values.extend(batch.column(0).as_primitive::<Int64Type>().values());
+        let column = arrow::compute::cast(batch.column(0), &DataType::Int64)?;
+        values.extend(column.as_primitive::<Int64Type>().values());
     }
     Ok(values)
 }

@@ -168,6 +168,7 @@ pub(crate) fn fit(fragment: Plan, host: &Host) -> Result<Plan> {
     let options = host.state().config_options();
     let fragment = fragment.transform_up(broadcast::made_safe).data()?;
     let fused = FuseScans.optimize(fragment, options)?;
-    let filtered = FilterPushdown::new_post_optimization().optimize(fused, options)?;
+    let push = trawl_engine::distributed::PushFilters(FilterPushdown::new_post_optimization());
+    let filtered = push.optimize(fused, options)?;
     host.runnable(filtered).map_err(external)
 }

@@ -132,7 +132,10 @@ pub(crate) fn declared(context: &Context, columns: &[Column]) -> Result<Schema> 
             .planner
             .data_type(&column.name, &parse_type(&column.sql_type)?)?;
         let field = Field::new(&column.name, data_type, column.nullable);
-        Ok(trawl_functions::declared_as(field, &column.sql_type))
+        Ok(match column.sql_type.eq_ignore_ascii_case("uuid") {
+            true => crate::plan::values::noted_as_uuid(field),
+            false => trawl_functions::declared_as(field, &column.sql_type),
+        })
     };
     Ok(Schema::new(
         columns.iter().map(field).collect::<Result<Fields>>()?,

@@ -12,11 +12,11 @@ use datafusion::logical_expr::planner::{
     ExprPlanner, PlannerResult, RawAggregateExpr, RawWindowExpr,
 };
 use datafusion::sql::sqlparser::ast::{
-    Expr, GroupByExpr, OrderBy, Query, Select, SelectItem, SetExpr, Value, VisitMut, VisitorMut,
-    visit_expressions_mut,
+    Expr, FunctionArg, FunctionArgExpr, GroupByExpr, OrderBy, Query, Select, SelectItem, SetExpr,
+    Value, VisitMut, VisitorMut, visit_expressions, visit_expressions_mut,
 };
 
-use crate::statement::{call, number, take};
+use crate::statement::{call, called, number, take};
 
 /// It must be the first expression planner.
 #[derive(Debug)]
@@ -53,7 +53,7 @@ fn name_casts(expr: &mut logical::Expr) {
     }
 }
 
-/// Wraps each key of a GROUP BY that differs from another only in its casts.
+/// Wraps each key of a GROUP BY, and each argument of `unnest`, that differs from another only in its casts.
 pub(super) fn group_keys(query: &mut Query) {
     let ControlFlow::Continue(()) = query.visit(&mut Groups);
 }
@@ -72,7 +72,8 @@ impl VisitorMut for Groups {
 fn in_body(body: &mut SetExpr, order_by: &mut Option<OrderBy>) {
     match body {
         SetExpr::Select(select) => {
-            for (position, key) in confusable(select).into_iter().enumerate() {
+            let keys = [keys_of(select), unnested(select)].map(confusable).concat();
+            for (position, key) in keys.into_iter().enumerate() {
                 let wrap = |expr: &mut Expr| {
                     if *expr == key {
                         *expr = call("#apart", [take(expr), number(position)]);
@@ -91,7 +92,18 @@ fn in_body(body: &mut SetExpr, order_by: &mut Option<OrderBy>) {
     }
 }
 
-fn confusable(select: &Select) -> Vec<Expr> {
+fn unnested(select: &Select) -> Vec<Expr> {
+    let mut lists = Vec::new();
+    let ControlFlow::<Infallible>::Continue(()) = visit_expressions(&select.projection, |expr| {
+        if let Some([FunctionArg::Unnamed(FunctionArgExpr::Expr(list))]) = called(expr, "unnest") {
+            lists.push(list.clone());
+        }
+        ControlFlow::Continue(())
+    });
+    lists
+}
+
+fn keys_of(select: &Select) -> Vec<Expr> {
     let GroupByExpr::Expressions(keys, _) = &select.group_by else {
         return Vec::new();
     };
@@ -115,8 +127,12 @@ fn confusable(select: &Select) -> Vec<Expr> {
         Expr::Rollup(sets) | Expr::Cube(sets) | Expr::GroupingSets(sets) => sets.concat(),
         _ => selected(key).into_iter().chain([key.clone()]).collect(),
     });
+    keys.collect()
+}
+
+fn confusable(keys: Vec<Expr>) -> Vec<Expr> {
     let mut seen = HashSet::new();
-    let keys: Vec<_> = (keys.filter(|key| seen.insert(key.clone())))
+    let keys: Vec<_> = (keys.into_iter().filter(|key| seen.insert(key.clone())))
         .map(|key| (without_casts(&key), key))
         .collect();
     let is_shared = |name: &Expr| keys.iter().filter(|it| it.0.0 == *name).count() > 1;

@@ -10,7 +10,6 @@ use arrow::datatypes::{DataType, Field, TimeUnit};
 use datafusion::common::{DFSchema, ExprSchema, Result, ScalarValue};
 use datafusion::logical_expr::binary::type_union_coercion;
 use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
-use trawl_scanner::UUID_NOTE;
 
 use super::names::find_field;
 use super::{casts, values};
@@ -71,8 +70,9 @@ pub(super) fn read_literals(
 /// Spells each text literal as a UUID is spelt, if it is compared with one.
 pub(super) fn read_uuids(exprs: &mut [&mut Expr], schema: &DFSchema) {
     let is_uuid = |expr: &&mut Expr| match &**expr {
-        Expr::Column(column) => (schema.field_from_column(column))
-            .is_ok_and(|field| field.metadata().contains_key(UUID_NOTE)),
+        Expr::Column(column) => {
+            (schema.field_from_column(column)).is_ok_and(|field| values::is_uuid(field))
+        }
         Expr::ScalarFunction(call) => matches!(call.name(), "#uuid" | "#try_uuid"),
         _ => false,
     };
@@ -231,7 +231,7 @@ pub(super) fn convert(expr: Expr, from: &DataType, target: &DataType, zone: &Arc
         _ if from.is_nested() && target.is_nested() => values::convert(expr, target, false),
         // Through text, the nearest double is found however many digits there are.
         (Expr::Literal(ScalarValue::Decimal128(Some(digits), _, scale), _), DataType::Float64) => {
-            cast(lit(format!("{digits}e{}", -scale)), DataType::Float64)
+            values::convert(lit(format!("{digits}e{}", -scale)), target, false)
         }
         (_, DataType::Timestamp(..)) if is_time || from.is_string() => {
             cast(casts::prepare(expr, from, target, zone), target.clone())

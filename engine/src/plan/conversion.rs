@@ -9,14 +9,14 @@ use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{cast, col};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
-use super::Planner;
+use super::{Planner, values};
 
 impl Planner {
-    /// A function that casts an array of the type `from`.
+    /// A function that casts an array of the type `from` for `column`.
     pub fn conversion(
         &self,
         from: &DataType,
-        to: &DataType,
+        column: &Field,
     ) -> Result<impl Fn(&ArrayRef) -> Result<ArrayRef> + Send + Sync + use<>> {
         let schema = Arc::new(Schema::new([Arc::new(Field::new(
             "value",
@@ -27,9 +27,11 @@ impl Planner {
         let context = SimplifyContext::builder()
             .with_schema(columns.clone())
             .with_config_options(self.state.config_options().clone());
+        let (to, value) = (column.data_type(), col("value"));
         let expr = match from == to {
-            true => col("value"),
-            false => (self.coercion).expr(cast(col("value"), to.clone()), &columns)?,
+            _ if values::is_uuid(column) => cast(values::uuid(value), to.clone()),
+            true => value,
+            false => (self.coercion).expr(cast(value, to.clone()), &columns)?,
         };
         let expr = ExprSimplifier::new(context.build()).simplify(expr)?;
         let expr = self.state.create_physical_expr(expr, &columns)?;

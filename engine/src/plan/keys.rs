@@ -23,6 +23,7 @@ use datafusion::physical_plan::aggregates::AggregateExec;
 use trawl_functions::{Planner as Functions, has_twins, holds, is_misordered};
 
 use super::common_type::is_constant;
+use super::computed_keys;
 
 /// Functions that only look for some of their arguments among the others.
 const SEARCHES: &str =
@@ -141,11 +142,15 @@ impl Keys<'_> {
         }
         self.for_equality(&mut params.partition_by)?;
         self.for_order(params.order_by.iter_mut().map(|key| &mut key.expr))?;
-        // DataFusion has no RANGE over bytes. Without offsets, GROUPS means the same.
+        // DataFusion has no RANGE over bytes or durations. Without offsets, GROUPS means the same.
         let frame = &mut params.window_frame;
         if frame.units == WindowFrameUnits::Range
             && frame.can_accept_multi_orderby()
-            && (params.order_by.first()).is_some_and(|key| self.is(&key.expr, DataType::is_binary))
+            && (params.order_by.first()).is_some_and(|key| {
+                self.is(&key.expr, |it| {
+                    it.is_binary() || matches!(it, DataType::Duration(_))
+                })
+            })
         {
             let (start, end) = (frame.start_bound.clone(), frame.end_bound.clone());
             *frame = WindowFrame::new_bounds(WindowFrameUnits::Groups, start, end);
@@ -169,7 +174,7 @@ impl Keys<'_> {
     fn group(self, aggregate: Aggregate) -> Result<LogicalPlan> {
         let needs_key = |key: &Expr| self.is(key, |it| is_misordered(it) && has_twins(it));
         if !(grouping_set_to_exprlist(&aggregate.group_expr)?.into_iter()).any(needs_key) {
-            return Ok(LogicalPlan::Aggregate(aggregate));
+            return computed_keys::beneath(LogicalPlan::Aggregate(aggregate));
         }
         if matches!(aggregate.group_expr[0], Expr::GroupingSet(_)) {
             return not_impl_err!(
@@ -188,24 +193,15 @@ impl Keys<'_> {
                 .alias_qualified(names[at].relation.clone(), &names[at].name);
         }
         let grouped = LogicalPlan::Aggregate(Aggregate::try_new(aggregate.input, keys, calls)?);
-        Projection::try_new(shown, Arc::new(grouped)).map(LogicalPlan::Projection)
+        Projection::try_new(shown, Arc::new(computed_keys::beneath(grouped)?))
+            .map(LogicalPlan::Projection)
     }
 
     fn operator(self, mut plan: LogicalPlan) -> Result<LogicalPlan> {
         match &mut plan {
             LogicalPlan::Sort(sort) => {
-                let count = sort.expr.len();
-                for (at, key) in sort.expr.iter_mut().map(|key| &mut key.expr).enumerate() {
-                    match key.get_type(self.schema)? {
-                        // Adding zero makes -0.0 positive, in a way that a scan sees through. The
-                        // last key's ties may come in any order.
-                        float if float.is_floating() && at + 1 < count => {
-                            *key = take(key) + lit(ScalarValue::new_zero(&float)?);
-                        }
-                        other if is_misordered(&other) => self.for_order([key])?,
-                        _ => {}
-                    }
-                }
+                let keys = sort.expr.iter_mut().map(|key| &mut key.expr);
+                self.for_order(keys.filter(|key| self.is(key, is_misordered)))?;
             }
             LogicalPlan::Join(join) => {
                 for (left, right) in &mut join.on {
@@ -231,14 +227,35 @@ impl Keys<'_> {
                     }
                     other => self.compare(other)?,
                 }
+                let part = without_computed_list(part);
                 Ok(Transformed::yes(part))
             });
             Ok(rewritten?.update_data(|expr| name.restore(expr)))
         })?;
         match plan.data {
             LogicalPlan::Aggregate(aggregate) => self.group(aggregate),
-            other => Ok(other),
+            other => computed_keys::beneath(other),
         }
+    }
+}
+
+/// DataFusion takes a list for constant if each item is one over no rows, as a CASE may be.
+fn without_computed_list(expr: Expr) -> Expr {
+    fn any_equal(value: &Expr, items: &[Expr]) -> Expr {
+        match items.split_at(items.len() / 2) {
+            ([], _) => value.clone().eq(items[0].clone()),
+            (first, rest) => any_equal(value, first).or(any_equal(value, rest)),
+        }
+    }
+    match &expr {
+        Expr::InList(test)
+            if !test.list.iter().all(is_constant)
+                && !test.list.iter().any(|item| matches!(item, Expr::Column(_))) =>
+        {
+            let found = any_equal(&test.expr, &test.list);
+            if test.negated { !found } else { found }
+        }
+        _ => expr,
     }
 }
 

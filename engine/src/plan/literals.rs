@@ -16,7 +16,8 @@ use datafusion::sql::sqlparser::ast::{
 use super::common_type;
 use super::provider::Provider;
 use super::types::sql_name;
-use crate::statement::{call, cast, parse_type, take};
+use super::values::Builtin;
+use crate::statement::{call, called, cast, parse_type, take};
 
 /// Functions whose result has the type of their first argument, or depends on it.
 const OF_FIRST: &str =
@@ -28,7 +29,8 @@ const OF_ALL: &str = "coalesce greatest ifnull least list_pack list_value mod xo
 
 /// DataFusion's are unsigned or narrower, and would overflow sooner.
 const GIVE_BIGINT: &str =
-    "bit_length dense_rank editdist3 instr levenshtein ntile rank row_number strpos";
+    "bit_length char_length character_length dense_rank editdist3 instr levenshtein ntile rank
+    row_number strpos";
 const GIVE_INTEGER: &str = "array_indexof array_position list_indexof list_position";
 
 fn is_among(names: &str, name: &str) -> bool {
@@ -88,18 +90,33 @@ fn alone(expr: &mut Expr) {
     }
 }
 
-/// One small literal among other values must not widen them.
+/// One small literal among columns must not widen them.
 fn together<'a>(exprs: impl IntoIterator<Item = &'a mut Expr>) {
     let (mut literals, others): (Vec<_>, Vec<_>) =
         exprs.into_iter().partition(|it| magnitude(it).is_some());
     match &mut literals[..] {
         [only]
             if magnitude(only) <= Some(i8::MAX as u64)
-                && others.iter().any(|it| !matches!(it, Expr::Value(_))) =>
+                && others
+                    .iter()
+                    .any(|it| matches!(it, Expr::Identifier(_) | Expr::CompoundIdentifier(_))) =>
         {
             **only = cast(take(only), ast::DataType::TinyInt(None));
         }
         all => all.iter_mut().for_each(|literal| alone(literal)),
+    }
+}
+
+/// If one cell of a column is JSON or a UUID, all are.
+fn check_all_text(values: &mut Values, column: usize) {
+    for check in [Builtin::Json, Builtin::Uuid].map(|it| it.name(false)) {
+        let is_checked = |cell: &Expr| called(cell, check).is_some();
+        if (values.rows.iter().filter_map(|row| row.get(column))).any(is_checked) {
+            let cells = values.rows.iter_mut().filter_map(|row| row.get_mut(column));
+            for cell in cells.filter(|cell| !is_checked(cell)) {
+                *cell = call(check, [take(cell)]);
+            }
+        }
     }
 }
 
@@ -112,6 +129,7 @@ impl Typist<'_> {
             Some((planned.ok()?.get_type(&schema).ok()?, true))
         };
         for column in 0..values.rows.first().map_or(0, |row| row.len()) {
+            check_all_text(values, column);
             let cells = values.rows.iter().filter_map(|row| row.get(column));
             let mut types: Vec<_> = cells.filter_map(type_of).collect();
             types.retain(|(data_type, _)| !data_type.is_null());

@@ -7,6 +7,7 @@ mod casts;
 mod coalesce;
 mod coercion;
 mod common_type;
+mod computed_keys;
 mod conversion;
 mod hoist;
 mod keys;
@@ -14,6 +15,7 @@ mod lambdas;
 mod lateral;
 mod literals;
 mod names;
+pub(crate) mod namesakes;
 mod nan;
 mod operators;
 mod provider;
@@ -40,11 +42,13 @@ use datafusion::logical_expr::{ExprSchemable, LogicalPlan};
 use datafusion::optimizer::analyzer::Analyzer;
 use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use datafusion::sql::planner::{PlannerContext, SqlToRel};
 use datafusion::sql::sqlparser::ast;
 
 use self::coercion::Coercion;
 use self::names::Resolved;
+use self::namesakes::PushFilters;
 use self::operators::Operators;
 use self::provider::Provider;
 pub(crate) use self::tree::{Source, Tree};
@@ -95,12 +99,15 @@ impl Planner {
         let mut aggregates = SessionStateDefaults::default_aggregate_functions();
         aggregates.push(Arc::new(functions::sum()));
         let mut physical_rules = trawl_scanner::physical_rules();
-        let top_groups = Arc::new(keys::TopGroups::default());
-        for rule in physical_rules
-            .iter_mut()
-            .filter(|rule| rule.name() == top_groups.name())
-        {
-            *rule = top_groups.clone();
+        let mended: [Arc<dyn PhysicalOptimizerRule + Send + Sync>; 3] = [
+            Arc::new(keys::TopGroups::default()),
+            Arc::new(PushFilters(FilterPushdown::new())),
+            Arc::new(PushFilters(FilterPushdown::new_post_optimization())),
+        ];
+        for rule in &mut physical_rules {
+            if let Some(ours) = mended.iter().find(|ours| ours.name() == rule.name()) {
+                *rule = ours.clone();
+            }
         }
         physical_rules.insert(0, Arc::new(lambdas::RenumberLambdas));
         let mut state = SessionStateBuilder::new()

@@ -14,7 +14,7 @@ use datafusion::execution::FunctionRegistry;
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{
-    AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF,
+    AggregateUDF, Expr, ExprSchemable, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF,
 };
 use datafusion::optimizer::OptimizerConfig;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
@@ -51,7 +51,14 @@ impl ContextProvider for Provider<'_> {
             .with_config_options(state.config_options().clone())
             .with_query_execution_start_time(Some(self.started));
         let simplifier = ExprSimplifier::new(context.build());
-        let fold = |arg| simplifier.simplify(self.planner.coercion.expr(arg, &DFSchema::empty())?);
+        let fold = |arg| {
+            let schema = DFSchema::empty();
+            let arg = self.planner.coercion.expr(arg, &schema)?;
+            simplifier.simplify(match arg.get_type(&schema)?.is_integer() {
+                true => arg.cast_to(&DataType::Int64, &schema)?,
+                false => arg,
+            })
+        };
         let args = args.into_iter().map(fold).collect::<Result<Vec<_>>>()?;
         let table =
             function.create_table_provider_with_args(TableFunctionArgs::new(&args, state))?;

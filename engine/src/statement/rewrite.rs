@@ -6,6 +6,7 @@ use std::ops::ControlFlow;
 use datafusion::sql::sqlparser::ast::{
     Expr, Function, LimitClause, NamedWindowDefinition, NamedWindowExpr, Query, Select,
     SelectFlavor, SelectItem, VisitMut, VisitorMut, WindowSpec, WindowType, visit_expressions,
+    visit_expressions_mut,
 };
 
 use super::build::{number, take};
@@ -84,6 +85,7 @@ impl VisitorMut for Rewriter<'_> {
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         expression::unchain_calls(expr);
+        claim_null_treatment(expr);
         match expr {
             Expr::Function(Function {
                 over: Some(window), ..
@@ -98,6 +100,22 @@ impl VisitorMut for Rewriter<'_> {
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         flow(expression::rewrite(expr))
     }
+}
+
+/// In `lag(abs(x) IGNORE NULLS) OVER …` the parser gives the clause to `abs`.
+fn claim_null_treatment(expr: &mut Expr) {
+    let Expr::Function(window @ Function { over: Some(_), .. }) = expr else {
+        return;
+    };
+    let claimed = visit_expressions_mut(&mut window.args, |part| match part {
+        Expr::Function(Function {
+            over: None,
+            null_treatment: clause @ Some(_),
+            ..
+        }) => ControlFlow::Break(clause.take()),
+        _ => ControlFlow::Continue(()),
+    });
+    window.null_treatment = claimed.break_value().unwrap_or(window.null_treatment);
 }
 
 /// Puts a named window's clauses in place of its name. DataFusion would look for names only in the

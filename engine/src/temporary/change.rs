@@ -18,6 +18,7 @@ use crate::catalog::{self, Directory, ParsedView};
 use crate::context::Context;
 use crate::error::from_datafusion;
 use crate::plan::types::sql_name;
+use crate::plan::values::{is_uuid, noted_as_uuid};
 use crate::run::{self, Job, Life};
 use crate::statement::{
     Ddl, Filled, Insert, Made, Name, NewView, Output, Query, Temporary, parse_type, same_name, text,
@@ -201,7 +202,10 @@ fn named(result: &Schema, names: &[String]) -> Result<SchemaRef> {
             name = format!("{wanted}_{repeat}");
         }
         let column = Field::new(name, field.data_type().clone(), true);
-        trawl_functions::stored(column, result.field(at))
+        match is_uuid(result.field(at)) && column.data_type().is_string() {
+            true => noted_as_uuid(column),
+            false => trawl_functions::stored(column, result.field(at)),
+        }
     });
     Ok(Arc::new(Schema::new(fields.collect::<Fields>())))
 }
@@ -247,8 +251,7 @@ async fn insert(
     let mut conversions = Vec::new();
     for (at, field) in fields.iter().enumerate() {
         let source = filled.iter().position(|it| *it == at).map(|source| {
-            let convert =
-                (context.planner).conversion(given[source].data_type(), field.data_type());
+            let convert = (context.planner).conversion(given[source].data_type(), field);
             convert.map(|convert| (source, convert))
         });
         conversions.push(source.transpose().map_err(in_column(field))?);

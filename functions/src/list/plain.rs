@@ -36,7 +36,7 @@ const ELEMENT: Returns = Returns::Computed(|binding| {
 pub(crate) const FUNCTIONS: &[Definition] = &[
     define(
         "list_contains array_contains list_has array_has",
-        &[form(&[Items, Item], Returns::Boolean, contains)],
+        &[form(&[Items, Item], Returns::Boolean, list_contains)],
     ),
     // `x = ANY(list)`
     define(
@@ -227,6 +227,22 @@ fn on_values(call: &Call, function: &ScalarUDF) -> Result<ArrayRef> {
 
 pub(crate) fn contains(call: &Call) -> Result<ArrayRef> {
     call.strict().mask(call.forward(&array_has_udf())?)
+}
+
+/// An empty list lacks even a NULL, unless that is a constant.
+fn list_contains(call: &Call) -> Result<ArrayRef> {
+    let found = contains(call)?;
+    if call.is_constant_at(1) || found.null_count() == 0 {
+        return Ok(found);
+    }
+    let lists = call.array(0)?;
+    let (lists, found) = (lists.as_list::<i32>(), found.as_boolean());
+    call.strict_in(1).optional::<BooleanArray, _>(|row| {
+        Ok(match lists.value_length(row) {
+            0 => Some(false),
+            _ => found.is_valid(row).then(|| found.value(row)),
+        })
+    })
 }
 
 /// As `IN`, to which a NULL list is an empty one.

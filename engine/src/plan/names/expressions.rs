@@ -59,6 +59,11 @@ impl Resolver<'_> {
             {
                 let found = field_of(column.called(&column_name.value), fields);
                 (*table_name, *column_name) = (quoted(table), quoted(&column.name));
+                if level + 1 < self.scopes.len() && !fields.is_empty() {
+                    // DataFusion finds no field in the name of an outer column.
+                    let column = vec![table_name.clone(), column_name.clone()];
+                    *expr = with_fields(Expr::CompoundIdentifier(column), fields);
+                }
                 self.reach = self.reach.min(level);
                 return Ok(Some(found));
             }
@@ -68,6 +73,8 @@ impl Resolver<'_> {
                 *name = quoted(&visible.column.name);
                 if visible.is_merged() && fields.is_empty() {
                     *expr = visible.expr();
+                } else if level + 1 < self.scopes.len() && !fields.is_empty() {
+                    *expr = with_fields(Expr::Identifier(name.clone()), fields);
                 }
                 self.reach = self.reach.min(level);
                 return Ok(Some(found));

@@ -87,6 +87,18 @@ pub(in crate::plan) fn convert(expr: Expr, to: &DataType, tries: bool) -> Expr {
     }
 }
 
+pub(crate) fn noted_as_uuid(field: Field) -> Field {
+    field.with_metadata([(trawl_scanner::UUID_NOTE.to_owned(), String::new())].into())
+}
+
+pub(crate) fn is_uuid(field: &Field) -> bool {
+    field.metadata().contains_key(trawl_scanner::UUID_NOTE)
+}
+
+pub(in crate::plan) fn uuid(text: Expr) -> Expr {
+    Builtin::Uuid.function(false).call(vec![text])
+}
+
 /// `how` is one of the two that take an interval.
 pub(in crate::plan) fn scale_interval(how: Builtin, interval: Expr, by: Expr) -> Expr {
     let interval = cast(interval, DataType::Interval(IntervalUnit::MonthDayNano));
@@ -187,6 +199,7 @@ impl ScalarUDFImpl for Function {
         let field = Field::new(self.name(), self.return_type(&types)?, is_nullable);
         Ok(Arc::new(match self.builtin {
             Builtin::Json => marked_as_json(field),
+            Builtin::Uuid => noted_as_uuid(field),
             _ => field,
         }))
     }
