@@ -232,6 +232,23 @@ impl Lake {
     }
 }
 
+/// Every file under `root`, by its path within it.
+pub fn files_under(root: impl AsRef<Path>) -> Vec<(String, Vec<u8>)> {
+    let root = root.as_ref().to_owned();
+    let (mut paths, mut files) = (vec![root.clone()], Vec::new());
+    while let Some(path) = paths.pop() {
+        match std::fs::read_dir(&path) {
+            Ok(entries) => paths.extend(entries.map(|entry| entry.unwrap().path())),
+            Err(_) => {
+                let within = path.strip_prefix(&root).unwrap().to_str().unwrap();
+                files.push((within.to_owned(), std::fs::read(&path).unwrap()));
+            }
+        }
+    }
+    files.sort();
+    files
+}
+
 pub fn lines(batch: &RecordBatch) -> Vec<String> {
     let options = FormatOptions::new().with_null("NULL");
     let columns: Vec<_> = batch

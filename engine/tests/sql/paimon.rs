@@ -7,7 +7,7 @@ use rand::{Rng, SeedableRng};
 use serde_json::{Value, json};
 use trawl_engine::ErrorKind;
 
-use crate::harness::Lake;
+use crate::harness::{Lake, files_under};
 use crate::s3::Bucket;
 
 const WAREHOUSE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/paimon");
@@ -26,19 +26,7 @@ fn json_of(path: impl AsRef<Path>) -> Value {
 
 /// Every file of a fixture, by its path within the table.
 fn files_of(name: &str) -> Vec<(String, Vec<u8>)> {
-    let root = Path::new(WAREHOUSE).join("db.db").join(name);
-    let (mut paths, mut files) = (vec![root.clone()], Vec::new());
-    while let Some(path) = paths.pop() {
-        match std::fs::read_dir(&path) {
-            Ok(entries) => paths.extend(entries.map(|entry| entry.unwrap().path())),
-            Err(_) => {
-                let within = path.strip_prefix(&root).unwrap().to_str().unwrap();
-                files.push((within.to_owned(), std::fs::read(&path).unwrap()));
-            }
-        }
-    }
-    files.sort();
-    files
+    files_under(Path::new(WAREHOUSE).join("db.db").join(name))
 }
 
 /// A copy of a fixture at `{dir}/t`, in place of any other.
