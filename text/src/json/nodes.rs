@@ -15,8 +15,8 @@ use super::tokens::{NOT_FINITE, Tokens};
 use crate::scalar::sql_name;
 use crate::{Builder, Column, Options, Spelling, quoted};
 
-/// The most NULLs that missing keys may add to a block, and so to one record.
-const MOST_PADDING: usize = 1 << 25;
+/// The most NULLs that missing keys may add to a block, besides one for each of its bytes.
+const MOST_PADDING: usize = 1 << 22;
 
 /// What all the nodes of one block share.
 #[derive(Default)]
@@ -30,11 +30,11 @@ impl Work {
     /// Only lists and maps can repeat padding within a record.
     #[inline(always)]
     fn check_padding(&self, at: usize) -> Parsed<()> {
-        if self.padding <= MOST_PADDING {
+        if self.padding <= MOST_PADDING + at {
             return Ok(());
         }
         let why = format!(
-            "the objects of one record lack more than {MOST_PADDING} of each other's keys; \
+            "its objects lack over {MOST_PADDING} of each other's keys, too many NULLs to hold; \
              lower map_inference_threshold or maximum_depth"
         );
         Err(Flaw::refused(at, why))

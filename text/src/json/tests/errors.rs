@@ -149,4 +149,9 @@ fn input_past_a_limit_is_refused() {
     assert!(refusal(&"{\"a\":".repeat(100_000)).contains("128 levels"));
     let repeats = format!("{{{}\"a\":1}}", "\"a\":1,".repeat(101));
     assert!(refusal(&repeats).contains("more than 100 times"));
+
+    let keys: Vec<_> = (0..200).map(|key| format!("\"{key}\":1")).collect();
+    let sample = format!("{{\"l\":[{{{}}}]}}", keys.join(","));
+    let sparse = format!("{{\"l\":[{}null]}}", "null,".repeat(25_000));
+    assert!(late(&sample, &sparse).message.contains("too many NULLs"));
 }
