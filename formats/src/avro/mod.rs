@@ -30,8 +30,8 @@ const MOST_BLOCK_ROWS: u64 = 1 << 24;
 /// Blocks are gathered up to this, or [`WINDOW_BYTES`]: some writers give each record its own.
 const BATCH_ROWS: u64 = 1024;
 
-/// Those of the file's columns that `wanted` names, or all, as the file types them. Of a record that
-/// cannot be NULL, only the fields that `wanted` names are read.
+/// Those of the file's columns that `wanted` names, or all, as the file types them. Of a record,
+/// only the fields that `wanted` names are read.
 pub(crate) async fn read(
     source: Source,
     wanted: Option<&Schema>,

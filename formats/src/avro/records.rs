@@ -111,6 +111,9 @@ fn as_message(record: &Value) -> AvroSchema {
 }
 
 fn project(record: &mut Value, wanted: &Fields) {
+    if let Value::Array(union) = record {
+        return union.iter_mut().for_each(|branch| project(branch, wanted));
+    }
     let Some(Value::Array(fields)) = record.get_mut("fields") else {
         return;
     };
