@@ -48,8 +48,30 @@ impl Options {
             timestamp_format: None,
         };
         options.declared = options.list(&["columns"]);
+        for names in [
+            &["delim", "delimiter", "sep"][..],
+            &["names", "column_names", "columns"],
+        ] {
+            let mut given = arguments.iter().filter(|(key, _)| names.contains(&&**key));
+            if let (Some((one, _)), Some((other, _))) = (given.next(), given.next()) {
+                return Err(Fault::new(format!("give '{one}' or '{other}', not both")));
+            }
+        }
         for (key, value) in arguments {
             options.set(key, value, record_limit.0)?;
+        }
+        if options.flag("auto_detect")? == Some(false) {
+            if options.declared.is_none() {
+                return Err(expected("auto_detect", "true unless 'columns' is given"));
+            }
+            // These come last, so they lose to any that are given.
+            let plain = [
+                ("header", "false"),
+                ("delim", ","),
+                ("quote", "\""),
+                ("skip", "0"),
+            ];
+            (options.arguments).extend(plain.map(|(key, value)| (key.into(), value.into())));
         }
         let implied = match options.thousands.as_deref() {
             Some(",") => Some(b'.'),
@@ -90,8 +112,8 @@ impl Options {
             ("thousands", _) => self.thousands = Some(value.to_owned()),
             ("dateformat", _) => self.date_format = Some(pattern(key, value)?),
             ("timestampformat", _) => self.timestamp_format = Some(pattern(key, value)?),
-            ("union_by_name" | "hive_partitioning" | "auto_detect", "true" | "1") => {}
-            ("union_by_name" | "hive_partitioning" | "auto_detect", _) => {
+            ("union_by_name" | "hive_partitioning", "true" | "1") => {}
+            ("union_by_name" | "hive_partitioning", _) => {
                 return Err(expected(key, "true, as it always is"));
             }
             (_, bytes) if key == limit_key => {

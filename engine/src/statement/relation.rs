@@ -146,7 +146,12 @@ impl Relation {
             return Some(relation.map_err(|error| error.context(function)));
         }
         // DuckDB's other names for the same functions.
-        let name = match function.strip_prefix("read_")? {
+        let scanned = || {
+            function
+                .strip_suffix("_scan")
+                .filter(|it| matches!(*it, "iceberg" | "delta"))
+        };
+        let name = match function.strip_prefix("read_").or_else(scanned)? {
             "csv_auto" => "csv",
             "json_auto" | "ndjson" | "ndjson_auto" => "json",
             name => name,

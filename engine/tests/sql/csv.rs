@@ -163,6 +163,10 @@ async fn a_doubt_fails_only_the_statements_that_use_its_column() {
     )
     .await;
 
+    let described = lake.start("describe from '{dir}/a.csv'").await.unwrap();
+    assert!(described.warnings()[0].contains("dateformat"));
+    drop(described);
+
     put(&lake, "late.csv", ending_in("03/04/2026", "04/13/2026"));
     lake.expect(
         "select value from '{dir}/late.csv' limit 1",
@@ -194,7 +198,7 @@ async fn text_is_decoded_or_refused_at_its_line() {
 }
 
 #[tokio::test]
-async fn a_line_past_the_limit_is_refused() {
+async fn a_file_past_a_limit_or_with_nothing_in_it_is_refused() {
     let lake = Lake::new();
     put(
         &lake,
@@ -208,6 +212,12 @@ async fn a_line_past_the_limit_is_refused() {
     lake.refused("from '{dir}/a.csv'", &words).await;
     let raised = "select max(length(b)) from read_csv('{dir}/a.csv', max_line_size => 3000000)";
     lake.expect(raised, &["2097152"]).await;
+    put(&lake, "blank.csv", "\n\n");
+    lake.refused(
+        "from read_csv_auto('{dir}/blank.csv')",
+        &["no header and no rows"],
+    )
+    .await;
     put(&lake, "wide.csv", ["a"; 16_385].join(","));
     lake.refused("from '{dir}/wide.csv'", &["more than 16384 columns"])
         .await;

@@ -300,6 +300,12 @@ impl<S: Syntax> BareFiles for Relation<S> {
                 notes: Default::default(),
             }]);
         }
+        if united.is_empty() && !S::HAS_LATE_COLUMNS && self.options.declared.is_none() {
+            let name = files.first().unwrap_or(&self.first).name();
+            return Err(Error::invalid(format!(
+                "'{name}' has no header and no rows"
+            )));
+        }
         let column = |column: United| UnionColumn {
             data_type: (column.doubt().map(Error::invalid))
                 .map_or(Ok(column.settled.data_type), Err),
@@ -322,7 +328,15 @@ impl<S: Syntax> BareFiles for Relation<S> {
         let texts = surveys.iter().map(|survey| &survey.text);
         let all =
             texts.filter_map(|it| Some(format!("'{}': {}", it.file.name(), it.syntax.warning()?)));
-        all.take(MOST_WARNINGS).collect()
+        // `DESCRIBE` uses no column, and shows no type for one in doubt.
+        let described = self.spec.schema_from_all.then(|| self.unite(&surveys));
+        let open = described
+            .into_iter()
+            .flatten()
+            .filter(|it| self.is_open(it));
+        all.chain(open.filter_map(|it| it.doubt()))
+            .take(MOST_WARNINGS)
+            .collect()
     }
 
     fn splits(&self, files: &[File]) -> Arc<dyn OwnSplits> {

@@ -7,8 +7,8 @@ use tokio::task::JoinSet;
 use trawl_resources::{Error, Result};
 use trawl_text::{Block, Decoder, Syntax};
 
-use super::cursor::Origin;
-use super::parts::{Part, SLACK_BYTES, TextFile};
+use super::cursor::{BLOCK_BYTES, Origin};
+use super::parts::{COMPRESSION_RATIO, Part, SLACK_BYTES, TextFile};
 
 /// What a syntax is sniffed from, and the least that is surveyed.
 pub(super) const HEAD_BYTES: u64 = 128 << 10;
@@ -40,6 +40,13 @@ impl<S: Syntax> Survey<S> {
         let _reserved = origin.io.memory().reserve(2 * fetched).await?;
         let first = origin.read(0..fetched).await?;
         let is_verbatim = Decoder::verbatim_from(&first, &origin.options).is_some();
+        // A decoder holds a step's bytes and their text.
+        let decoded = (fetched * COMPRESSION_RATIO).min(BLOCK_BYTES as u64);
+        let _decoding = origin
+            .io
+            .memory()
+            .reserve(if is_verbatim { 0 } else { 2 * decoded })
+            .await?;
         let mut cursor = origin.whole(first, 1);
         let sniff = |head: Block| {
             let found = S::sniff(head, &origin.options)?;

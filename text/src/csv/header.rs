@@ -105,6 +105,7 @@ fn contrast(rows: &[Row], options: &Options) -> Contrast {
         let Some(name) = top.cell(column).filter(is_value) else {
             continue;
         };
+        let is_digits = |cell: &str| cell.bytes().all(|byte| byte.is_ascii_digit());
         let mut evidence = Evidence::default();
         for cell in body
             .clone()
@@ -117,6 +118,10 @@ fn contrast(rows: &[Row], options: &Options) -> Contrast {
         evidence.observe(name, Kinds::ALL, options);
         match is_text(&evidence) {
             true if was_typed => return Contrast::Header,
+            // A code such as `007` names no column.
+            true if is_digits(name) && name.starts_with('0') && name.len() > 2 => {
+                fitting.push(column)
+            }
             true => {}
             false => fitting.push(column),
         }
@@ -169,6 +174,15 @@ fn below_titles(rows: &[Row], options: &Options) -> Option<usize> {
     let mut titles = (0..top).filter(|at| !rows[*at].is_bare);
     if titles.clone().all(|at| rows[at].is_remark()) {
         return Some(top);
+    }
+    // Several rows of several values, straight above a wider one, may be the table itself.
+    let joined = rows[..top].iter().rev().take_while(|row| !row.is_bare);
+    if joined
+        .filter(|row| !row.is_remark() && row.values().count() > 1)
+        .count()
+        > 1
+    {
+        return None;
     }
     let is_name = |value| year(value).is_some() || !is_typed(value, options);
     let is_phrase =

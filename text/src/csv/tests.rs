@@ -103,6 +103,7 @@ fn a_file_as_people_save_it_reads_as_a_clean_one() {
         &around("Price report,,\n,,\n", ""),
         &around("# Exported: a, b, c, d\n# Source: x\n", ""),
         &around("Details,,Values\n", ""),
+        &around("Exported,2026-04-03\nBy,me\n\n", ""),
         &around("sep=,\n", ""),
         "id;city;price\n1;Köln;2,5\n2;A, B;1.234,5\n",
         "sep=:\r\nid:city:price\n1:Köln:2.5\n2:A, B:1234.5\n",
@@ -170,6 +171,11 @@ fn a_first_row_of_values_is_no_header() {
         &[],
         &["column0 DOUBLE|column1 DOUBLE", "1.5|2.5"],
     );
+    expect(
+        "007,x\n008,y\n",
+        &[],
+        &["column0 VARCHAR|column1 VARCHAR", "007|x", "008|y"],
+    );
     expect("a,b\n", &[], &["a VARCHAR|b VARCHAR"]);
     expect(
         "a,2025,2026\nx,1,2\n",
@@ -209,6 +215,7 @@ fn a_malformed_row_is_refused_at_its_line() {
     refused("a,b\n1,2,3\n4,5,6\n", 2, "has 3 fields");
     refused("a,b,c\n1,2\n3,4\n", 2, "has 2 fields");
     refused("a,b\nx,y,z\nu,v,w\n", 2, "has 3 fields");
+    refused("a,b\n1,x\nu,v,w\n1,2,3\n4,5,6\n7,8,9\n", 3, "has 3 fields");
     refused("a\n1\n2,3\n", 3, "has 2 fields");
     refused("a,b\n1,\"x\n2,y\n", 2, "never closed");
     refused("a;b\n1;\"x\"y\n", 2, "follows a closing quote");
@@ -257,6 +264,8 @@ fn every_guess_can_be_overridden() {
     let nulls = [("nullstr", "NA\0-1"), ("null_padding", "true")];
     let rows = ["a BIGINT|b VARCHAR", "NULL|NA", "NULL|NULL", "2|NULL", "3|"];
     expect("a,b\nNA,\"NA\"\n-1,NA\n2\r\n3,\n", &nulls, &rows);
+    let told = [("auto_detect", "false"), ("columns", "x\0y"), ("sep", ";")];
+    expect("a;b\n", &told, &["x VARCHAR|y VARCHAR", "a|b"]);
     let kept = [("skip_blank_rows", "false")];
     expect("a,b\r\n,\r\n", &kept, &["a VARCHAR|b VARCHAR", "NULL|NULL"]);
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::timezone::Tz;
 use arrow::array::{
     ArrayRef, BooleanArray, BooleanBufferBuilder, Date32Array, Decimal128Array, Float64Array,
-    Int64Array, StringBuilder, StringViewBuilder,
+    Int64Array, StringBuilder, StringViewBuilder, UInt64Array,
 };
 use arrow::buffer::NullBuffer;
 use arrow::compute::cast;
@@ -31,8 +31,8 @@ enum Values {
     Boolean(Vec<bool>),
     Integer(Vec<i64>, RangeInclusive<i64>),
     Double(Vec<f64>),
-    /// With its scale and its greatest value.
-    Decimal(Vec<i128>, i8, i128),
+    /// With its scale.
+    Decimal(Vec<i128>, i8, RangeInclusive<i128>),
     Date(Vec<i32>),
     Time(Vec<i64>),
     /// With the nanoseconds of its unit.
@@ -57,7 +57,7 @@ impl<'a> Builder<'a> {
         rows: usize,
     ) -> Self {
         let integers = |range| Values::Integer(Vec::with_capacity(rows), range);
-        let decimals = |scale, most| Values::Decimal(Vec::with_capacity(rows), scale, most);
+        let decimals = |scale, range| Values::Decimal(Vec::with_capacity(rows), scale, range);
         let values = match data_type {
             DataType::Boolean => Values::Boolean(Vec::with_capacity(rows)),
             DataType::Int8 => integers(i8::MIN.into()..=i8::MAX.into()),
@@ -67,9 +67,11 @@ impl<'a> Builder<'a> {
             DataType::UInt8 => integers(0..=u8::MAX.into()),
             DataType::UInt16 => integers(0..=u16::MAX.into()),
             DataType::UInt32 => integers(0..=u32::MAX.into()),
+            DataType::UInt64 => decimals(0, 0..=u64::MAX.into()),
             DataType::Float32 | DataType::Float64 => Values::Double(Vec::with_capacity(rows)),
             DataType::Decimal128(digits @ ..=38, scale) => {
-                decimals(*scale, 10i128.pow((*digits).into()) - 1)
+                let most = 10i128.pow((*digits).into()) - 1;
+                decimals(*scale, -most..=most)
             }
             DataType::Date32 => Values::Date(Vec::with_capacity(rows)),
             DataType::Time64(_) => Values::Time(Vec::with_capacity(rows)),
@@ -119,9 +121,9 @@ impl<'a> Builder<'a> {
                 let fits = |it: &f64| !is_single || (*it as f32).is_finite() == it.is_finite();
                 add(values, rules.double(text).filter(fits))
             }
-            Values::Decimal(values, scale, most) => {
+            Values::Decimal(values, scale, range) => {
                 let value = (rules.numeral(text)).and_then(|it| it.scaled((*scale).into()));
-                add(values, value.filter(|value| value.abs() <= *most))
+                add(values, value.filter(|value| range.contains(value)))
             }
             Values::Date(values) => add(values, rules.date(text)),
             Values::Time(values) => add(values, time_of_day(text)),
@@ -256,6 +258,13 @@ impl<'a> Builder<'a> {
             Values::Double(values) => {
                 let nulls = nulls(values.len());
                 Arc::new(Float64Array::new(values.into(), nulls))
+            }
+            Values::Decimal(values, ..) if self.data_type == DataType::UInt64 => {
+                let nulls = nulls(values.len());
+                Arc::new(UInt64Array::new(
+                    values.iter().map(|it| *it as u64).collect(),
+                    nulls,
+                ))
             }
             Values::Decimal(values, ..) => {
                 let nulls = nulls(values.len());

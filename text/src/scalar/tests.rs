@@ -172,6 +172,8 @@ fn a_value_that_a_type_would_change_is_refused() {
         (Int64, "1.5", false, false),
         (Int64, "1,234", false, false),
         (Int8, "128", false, false),
+        (UInt64, "18446744073709551615", true, true),
+        (UInt64, "-1", false, false),
         (Float64, "9007199254740993", false, true),
         (Float32, "1e39", false, false),
         (Decimal128(5, 2), "1.500", true, true),
