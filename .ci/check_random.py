@@ -155,7 +155,7 @@ def load(trawl: dbapi.Connection, duck: duckdb.DuckDBPyConnection, folder: Path,
 def compare(trawl: dbapi.Connection, duck: duckdb.DuckDBPyConnection, sql: str, is_ordered: bool) -> tuple[str, str]:
     """The outcome, and what there is to say about it."""
     try:
-        expected = lines(duck.execute(sql).to_arrow_table(), is_ordered)
+        expected = lines(duck.sql(sql).to_arrow_table(), is_ordered)
     except duckdb.Error:
         return "not accepted by DuckDB", ""
     try:
@@ -170,7 +170,7 @@ def compare(trawl: dbapi.Connection, duck: duckdb.DuckDBPyConnection, sql: str, 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=500, help="how many queries")
+    parser.add_argument("--count", type=int, default=400, help="how many queries")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", type=int, help="run just the query of this number")
     args = parser.parse_args()

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRewriter};
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{DFSchema, NullEquality, Result};
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
@@ -86,6 +86,7 @@ impl Coercion {
         TypeCoercionRewriter::new(&schema)
             .coerce_plan(plan.data)?
             .recompute_schema()
+            .and_then(in_compared_types)
             .and_then(nan::in_results)
     }
 
@@ -290,6 +291,31 @@ impl Coercion {
         }
         Ok(())
     }
+}
+
+/// The rows of INTERSECT and EXCEPT have the types in which they were compared, not the left side's.
+fn in_compared_types(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let LogicalPlan::Join(join) = &plan else {
+        return Ok(plan);
+    };
+    let is_column = |(key, _): &(Expr, Expr)| matches!(key, Expr::Column(_));
+    if join.null_equality != NullEquality::NullEqualsNull
+        || join.on.len() != join.schema.fields().len()
+        || join.on.iter().all(is_column)
+    {
+        return Ok(plan);
+    }
+    let columns = (join.schema.iter().zip(&join.on)).map(|((table, field), (key, _))| match field
+        .data_type()
+        .is_string()
+    {
+        true => Expr::from((table, field)),
+        false => key
+            .clone()
+            .unalias()
+            .alias_qualified(table.cloned(), field.name()),
+    });
+    Projection::try_new(columns.collect(), Arc::new(plan)).map(LogicalPlan::Projection)
 }
 
 fn is_day_or_time(data_type: &DataType) -> bool {
