@@ -96,7 +96,7 @@ def main() -> None:
             write(kind, folder / FILES[kind])
     if args.write_only:
         return
-    os.environ["TRAWL"] = str(args.trawl.resolve())
+    os.environ.update(TRAWL=str(args.trawl.resolve()), RUST_LOG="warn")
     engines, is_met = list(dict.fromkeys([*args.engines.split(","), "duckdb"])), True
     with scoreboard.slow_s3(folder) as endpoint:
         for store in args.stores.split(","):
