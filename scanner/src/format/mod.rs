@@ -30,8 +30,10 @@ pub use self::predicate::Predicate;
 pub(crate) use self::scan::OwnScan;
 pub use self::wire::{Mask, WireBatch};
 pub use crate::filter::{Bounds, Values};
+pub use crate::schema::{
+    MappedField, Shape, conform, list_of, map_of, widens_to, with_id, with_ids,
+};
 pub use crate::schema::{UnionColumn, group_by_name, path_value};
-pub use crate::schema::{MappedField, Shape, conform, list_of, map_of, widens_to, with_id, with_ids};
 use crate::storage::{File, Listing};
 
 /// One way to keep a table in files.

@@ -35,7 +35,7 @@ pub(crate) fn in_zone(data_type: &DataType, zone: &Arc<str>) -> DataType {
 }
 
 /// Whether every value of the flat type `from` is a value of `to`, in the same order.
-pub(crate) fn widens_to(from: &DataType, to: &DataType) -> bool {
+pub fn widens_to(from: &DataType, to: &DataType) -> bool {
     from == to || widen(to, from).as_ref() == Some(to)
 }
 
