@@ -41,12 +41,11 @@ pub(super) fn like_pattern(like: &Like) -> Option<Expr> {
         .then(|| replace((*like.pattern).clone(), lit("\\"), lit("\\\\")))
 }
 
-/// The mean of exact numbers is not one: DataFusion would cut it short.
-pub(super) fn mean_input(function: &str, arg: Expr, data_type: &DataType) -> Expr {
-    match function {
-        "avg" if data_type.is_decimal() => cast(arg, DataType::Float64),
-        "median" if data_type.is_integer() => cast(arg, DataType::Float64),
-        _ => arg,
+/// The median of integers is not one: DataFusion would cut it short.
+pub(super) fn median_input(arg: Expr, data_type: &DataType) -> Expr {
+    match data_type.is_integer() {
+        true => cast(arg, DataType::Float64),
+        false => arg,
     }
 }
 

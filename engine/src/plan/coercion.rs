@@ -124,10 +124,8 @@ impl Coercion {
         };
         let in_zone =
             |expr: &mut Expr| retype(expr, &|expr, from| casts::in_zone(expr, from, zone));
-        let mean = |function: &str, args: &mut [Expr]| match (function, args) {
-            ("avg" | "median", [arg]) => {
-                retype(arg, &|arg, from| arguments::mean_input(function, arg, from))
-            }
+        let median = |function: &str, args: &mut [Expr]| match (function, args) {
+            ("median", [arg]) => retype(arg, &arguments::median_input),
             _ => Ok(()),
         };
         let combine = |mut exprs: Vec<&mut Expr>| {
@@ -213,7 +211,7 @@ impl Coercion {
                 name if CALENDAR.contains(&name) => args.iter_mut().try_for_each(in_zone),
                 _ => Ok(()),
             },
-            Expr::AggregateFunction(call) => mean(call.func.name(), &mut call.params.args),
+            Expr::AggregateFunction(call) => median(call.func.name(), &mut call.params.args),
             Expr::WindowFunction(call) => match (call.fun.name(), &mut call.params.args[..]) {
                 // DataFusion would truncate the default.
                 ("lag" | "lead", [value, _, default]) => {
@@ -223,7 +221,7 @@ impl Coercion {
                     }
                     Ok(())
                 }
-                (name, args) => mean(name, args),
+                (name, args) => median(name, args),
             },
             _ => Ok(()),
         }

@@ -163,13 +163,20 @@ pub(super) fn choose(operands: &[Operand], zone: &Arc<str>) -> Option<DataType> 
     let unit = operands
         .iter()
         .filter_map(|(data_type, constant)| match data_type {
-            DataType::Timestamp(unit, _) if *constant && any_column => {
-                Some(TimeUnit::Microsecond.min(*unit))
+            DataType::Timestamp(unit, _) | DataType::Time32(unit) | DataType::Time64(unit) => {
+                let gives_way = *constant && any_column;
+                Some(if gives_way {
+                    TimeUnit::Microsecond.min(*unit)
+                } else {
+                    *unit
+                })
             }
-            DataType::Timestamp(unit, _) => Some(*unit),
             _ => None,
         });
     let mut unit = unit.max()?;
+    if types().all(|it| is_time_of_day(it) || it.is_null()) {
+        return Some(DataType::Time64(unit.max(TimeUnit::Microsecond)));
+    }
     if types().any(DataType::is_string) {
         unit = unit.max(TimeUnit::Microsecond);
     }
@@ -187,6 +194,10 @@ pub(super) fn choose(operands: &[Operand], zone: &Arc<str>) -> Option<DataType> 
         unit,
         zones.min().map(|(_, zone)| zone.clone()),
     ))
+}
+
+pub(super) fn is_time_of_day(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Time32(_) | DataType::Time64(_))
 }
 
 /// For lists, or for structs with the same fields, if what they hold needs a choice.
@@ -236,6 +247,7 @@ pub(super) fn convert(expr: Expr, from: &DataType, target: &DataType, zone: &Arc
         (_, DataType::Timestamp(..)) if is_time || from.is_string() => {
             cast(casts::prepare(expr, from, target, zone), target.clone())
         }
+        (_, DataType::Time64(_)) if is_time_of_day(from) => cast(expr, target.clone()),
         _ if target.is_string() && (from.is_floating() || from.is_temporal()) => {
             cast(casts::prepare(expr, from, target, zone), target.clone())
         }

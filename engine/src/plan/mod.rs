@@ -85,6 +85,8 @@ impl Planner {
             affordable.clamp(1, options.execution.target_partitions);
         // The memory pool keeps room for merges, in proportion to the limit.
         options.execution.sort_spill_reservation_bytes = 0;
+        // It fails a sound plan whose physical form takes a column, such as `b IS NOT FALSE`, for nullable.
+        options.execution.skip_physical_aggregate_schema_check = true;
         options.execution.time_zone = Some(zone.to_owned());
         options.sql_parser.enable_ident_normalization = false;
         options.sql_parser.parse_float_as_decimal = true;
@@ -97,7 +99,7 @@ impl Planner {
         scalars.push(coalesce::function());
         scalars.extend(values::functions());
         let mut aggregates = SessionStateDefaults::default_aggregate_functions();
-        aggregates.push(Arc::new(functions::sum()));
+        aggregates.extend([functions::sum(), functions::mean()].map(Arc::new));
         let mut physical_rules = trawl_scanner::physical_rules();
         let mended: [Arc<dyn PhysicalOptimizerRule + Send + Sync>; 3] = [
             Arc::new(keys::TopGroups::default()),

@@ -10,6 +10,7 @@ use datafusion::logical_expr::planner::{
 use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, cast, lit};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
+use super::common_type::{is_time_of_day, unify};
 use super::literals::adapt;
 use super::names::find_field;
 use super::values::{self, Builtin};
@@ -68,6 +69,13 @@ impl ExprPlanner for Operators {
                         [left, right] = as_flags(left, right, schema)
                     }
                     _ => {}
+                }
+                if op != BinaryOperator::And
+                    && op != BinaryOperator::Or
+                    && is(&right, schema, is_time_of_day)
+                {
+                    // DataFusion types a condition before it is coerced. No zone bears on a time of day.
+                    unify([&mut left, &mut right], schema, &"UTC".into())?;
                 }
                 return Ok(PlannerResult::Original(RawBinaryExpr { op, left, right }));
             }

@@ -14,6 +14,7 @@ use datafusion::functions_nested::array_has::{
 };
 use datafusion::functions_nested::concat::{array_concat_udf, array_prepend_udf};
 use datafusion::functions_nested::extract::array_element_udf;
+use datafusion::functions_nested::length::array_length_udf;
 use datafusion::functions_nested::range::{gen_series_udf, range_udf};
 use datafusion::functions_nested::resize::array_resize_udf;
 use datafusion::functions_nested::set_ops::{array_distinct_udf, array_intersect_udf};
@@ -76,6 +77,20 @@ pub(crate) const FUNCTIONS: &[Definition] = &[
         &[form(&[List], Returns::SameAs(0), |call| {
             call.strict().mask(on_values(call, &array_distinct_udf())?)
         })],
+    ),
+    define(
+        "array_length list_length",
+        &[
+            form(&[List], Returns::Bigint, |call| {
+                Ok(lengths(&call.array(0)?))
+            }),
+            form(&[List, Int], Returns::Bigint, |call| {
+                Ok(arrow::compute::cast(
+                    &call.forward(&array_length_udf())?,
+                    &DataType::Int64,
+                )?)
+            }),
+        ],
     ),
     define(
         "list_unique array_unique",

@@ -47,7 +47,7 @@ fn bind(
     let name = name.to_lowercase();
     let function = match name.as_str() {
         "sum" => session.sum.clone(),
-        "avg" | "mean" => stock::average::avg_udaf(),
+        "avg" | "mean" => session.mean.clone(),
         "count" => stock::count::count_udaf(),
         "median" => stock::median::median_udaf(),
         "first" => stock::first_last::first_value_udaf(),
@@ -67,7 +67,6 @@ fn bind(
         _ => return plan_err!("'{name}' is not an aggregate that a list can be given to"),
     };
     let item = match function.name() {
-        "avg" if item.is_numeric() => DataType::Float64,
         "median" if item.is_integer() => DataType::Float64,
         "string_agg" => DataType::LargeUtf8,
         _ => item.clone(),

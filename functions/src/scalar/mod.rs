@@ -32,8 +32,9 @@ use crate::sql_name;
 pub(crate) struct Session {
     pub zone_name: Arc<str>,
     pub zone: Tz,
-    /// The engine's, which is exact.
+    /// The engine's, which are exact.
     pub sum: Arc<AggregateUDF>,
+    pub mean: Arc<AggregateUDF>,
 }
 
 impl Session {
@@ -44,6 +45,7 @@ impl Session {
             zone_name: zone.into(),
             zone: zone.parse()?,
             sum: state.udaf("sum")?,
+            mean: state.udaf("avg")?,
         })
     }
 
