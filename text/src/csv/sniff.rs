@@ -267,18 +267,27 @@ impl<'a> Trial<'a> {
                 row.start
             }
         });
+        let told = options.flag("skip_blank_rows")?;
+        let skips_bare_rows = told.unwrap_or_else(|| self.is_from_spreadsheet(head, start));
+        let is_bare = |line: &str| {
+            !line.is_empty() && line.bytes().all(|byte| byte == self.dialect.delimiter)
+        };
+        let skipping = told.is_none() && skips_bare_rows && text[start..].lines().any(is_bare);
+        let skipping = skipping.then_some(
+            "its rows of only delimiters are skipped, as a spreadsheet's empty rows; \
+             skip_blank_rows => false reads them as NULLs",
+        );
         let csv = Csv {
             dialect: self.dialect,
             width: layout.width.max(names.len()).max(1),
-            skips_bare_rows: (options.flag("skip_blank_rows")?)
-                .unwrap_or_else(|| self.is_from_spreadsheet(head, start)),
+            skips_bare_rows,
             pads_short_rows: options.flag("null_padding")?.unwrap_or(false),
             nulls: options
                 .list(&["nullstr"])
                 .unwrap_or_else(|| vec![String::new()]),
             is_all_text: options.flag("all_varchar")?.unwrap_or(false),
             record_limit_bytes: options.record_limit_bytes,
-            warning: layout.warning(&self.rows, head, options),
+            warning: layout.warning(&self.rows, head, options).or(skipping),
             bounds: Vec::new(),
             names,
         };

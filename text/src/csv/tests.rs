@@ -224,13 +224,15 @@ fn a_malformed_row_is_refused_at_its_line() {
 }
 
 #[test]
-fn a_row_of_units_or_totals_is_kept_with_a_warning() {
+fn rows_of_units_totals_or_only_delimiters_bring_a_warning() {
     let warning = |text| {
         let (csv, _) = Csv::sniff(last(text), &options(&[])).unwrap().unwrap();
         csv.warning.unwrap_or_default()
     };
     assert!(warning("a,b\n,kg\nx,1\n").contains("units"));
     assert!(warning("a,b\nx,1\ny,2\nTotal,3\n").contains("totals"));
+    assert!(warning("a,b\nx,1\n,\n,\n").contains("skip_blank_rows"));
+    assert_eq!(warning("a,b\n,\nx,1\n"), "");
     assert_eq!(warning("a,b\nTotal,1\ny,2\n"), "");
     assert_eq!(warning("a,b,c\nx,N/A,1\ny,2,2\n"), "");
 }
