@@ -15,6 +15,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from decimal import Decimal
+from typing import Any
 
 import pyarrow as pa
 
@@ -39,7 +40,7 @@ def duckdb(root: str) -> Run:
     import duckdb
 
     # conda-forge builds httpfs itself, so it does not carry DuckDB's signature
-    config = {"autoinstall_known_extensions": False, "allow_unsigned_extensions": root.startswith("s3:")}
+    config: dict[str, Any] = {"autoinstall_known_extensions": False, "allow_unsigned_extensions": root.startswith("s3:")}
     db = duckdb.connect(config=config)
     db.execute("set parquet_metadata_cache = true; set enable_progress_bar = false")
     if root.startswith("s3:"):

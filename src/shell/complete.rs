@@ -17,13 +17,17 @@ const KEYWORDS: &str = "all alter analyze and as asc between bigint boolean by c
     rows select set show summarize table tables temporary then timestamp timestamptz true try_cast \
     unbounded union unnest use using values varchar view when where window with";
 
-const TABLE_FUNCTIONS: [&str; 9] = [
+const TABLE_FUNCTIONS: [&str; 13] = [
     "generate_series(",
     "list_files(",
     "parquet_metadata(",
     "parquet_schema(",
     "range(",
+    "read_csv(",
+    "read_delta(",
     "read_files(",
+    "read_iceberg(",
+    "read_json(",
     "read_paimon(",
     "read_parquet(",
     "read_tsfile(",
