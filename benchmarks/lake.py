@@ -2,11 +2,11 @@
 
     python3 benchmarks/lake.py path/to/release/trawl folder/for/the/data [--format delta] [--store s3]
 
-It needs deltalake, pyiceberg[pyarrow,pyiceberg-core,sql-sqlite] and polars. Each run opens the table anew, and sums the
-same columns; the sums must be those of the rows that were written. The peers run in a process that has imported them
-and has answered once already, and the fastest counts. Trawl runs in a new process each time, so it has no cache and no
-open connection; the time that it takes for `select 1` is taken off. An Iceberg table is opened by its metadata file, as
-a catalog would give it. Exits with status 1 if Trawl is not twice as fast in every query.
+It needs deltalake, pyiceberg[pyarrow,pyiceberg-core,sql-sqlite], polars and polars-iceberg. Each run opens the table
+anew, and sums the same columns; the sums must be those of the rows that were written. The fastest peer counts. A first
+query runs in a new process: a peer's has answered once on another table, and Trawl's time for `select 1` is taken off.
+Later queries run in a process that has read this table, with each engine's default caches. An Iceberg table is opened
+by its metadata file, as a catalog would give it. Exits with status 1 if Trawl is not twice as fast in every query.
 """
 
 import argparse
@@ -35,7 +35,7 @@ from pyiceberg.io.pyarrow import PyArrowFileIO
 from pyiceberg.table import StaticTable
 
 sys.path.insert(0, str(Path(__file__).parent / "scoreboard"))
-from run import s3_counts, slow_s3
+from run import slow_s3
 
 COMMITS, PARTITIONS, FILE_ROWS = 20, 100, 5000
 BUCKET = "s3://bench"
@@ -43,9 +43,11 @@ LEAST_RATIO = 2.0
 # By default the peers keep only a few requests in flight on a small machine.
 S3_THREADS = 64
 S3_SETTINGS = {"POLARS_NUM_READERS_PRE_INIT": 2 * S3_THREADS, "PYICEBERG_MAX_WORKERS": S3_THREADS}
-TRAWL, START = "Trawl, from process start to exit", "Trawl, select 1"
+TRAWL, LATER_QUERIES = "Trawl", 4
 SUMMED = ["id", "amount", "quantity"]
 Sums = list[float]
+# Milliseconds, and the answer.
+Run = tuple[float, Sums]
 
 
 @dataclass(frozen=True)
@@ -103,12 +105,13 @@ class BucketOnDisk(PyArrowFileIO):
         return file
 
 
-def write(folder: Path, table_format: str, root: str) -> str:
+def write(folder: Path, table_format: str, root: str, commits: int = COMMITS) -> str:
     """The table's path, which is written with the library's default options unless it is there."""
     name = "delta" if table_format == "delta" else "iceberg-s3" if root == BUCKET else "iceberg"
+    folder.mkdir(parents=True, exist_ok=True)
     written = folder / f"{name}.written"
     if not written.exists() and table_format == "delta":
-        for commit in range(COMMITS):
+        for commit in range(commits):
             write_deltalake(folder / name, rows_of(commit), partition_by=["shop"], mode="append" if commit else "error")
         written.write_text(name)
     elif not written.exists():
@@ -117,7 +120,7 @@ def write(folder: Path, table_format: str, root: str) -> str:
         catalog.create_namespace("db")
         table = catalog.create_table("db.t", rows_of(0).schema, location=f"{root}/{name}")
         table.update_spec().add_identity("shop").commit()
-        for commit in range(COMMITS):
+        for commit in range(commits):
             table.append(rows_of(commit))
         written.write_text(table.metadata_location.removeprefix(f"{root}/"))
     return f"{root}/{written.read_text()}"
@@ -168,50 +171,79 @@ def in_trawl(trawl: Path, sql: str) -> Sums:
     return [float(value) for value in output.splitlines()[-1].split(",")]
 
 
-def medians(readers: dict[str, Callable[[], Sums]], expected: Sums, rounds: int) -> dict[str, tuple[float, int]]:
-    """Each reader's milliseconds and requests. The readers take turns, and their first is not counted. A peer that then
-    took three times as long as another is not run again, and that one time stands."""
-    endpoint = os.environ["AWS_ENDPOINT_URL"]
-    times: dict[str, list[float]] = {name: [] for name in readers}
-    requests = {}
-    for _ in range(1 + rounds):
-        for name, read in readers.items():
-            before, started = s3_counts(endpoint)["requests"], time.perf_counter()
-            sums = read()
-            times[name].append((time.perf_counter() - started) * 1000)
-            requests[name] = s3_counts(endpoint)["requests"] - before
-            is_right = name == START or all(
-                math.isclose(a, b, rel_tol=1e-9) for a, b in zip(sums, expected, strict=True)
-            )
-            assert is_right, (name, sums, expected)
-        best = min(it[0] for name, it in times.items() if name not in (TRAWL, START))
-        readers = {name: it for name, it in readers.items() if name in (TRAWL, START) or times[name][0] < 3 * best}
-    return {name: (statistics.median(it[1:] or it), requests[name]) for name, it in times.items()}
+def timed(read: Callable[[], Sums]) -> Run:
+    started = time.perf_counter()
+    sums = read()
+    return (time.perf_counter() - started) * 1000, sums
 
 
-def compare(args: argparse.Namespace, table_format: str, path: str, answers: dict[Query, Sums]) -> float:
-    """Prints the times, and gives the least ratio."""
+def trawl_run(trawl: Path, before: str, sql: str, times: int) -> Run:
+    """What each of so many runs of `sql` adds to a process that runs `before`."""
+    start, _ = timed(partial(in_trawl, trawl, before))
+    whole, sums = timed(partial(in_trawl, trawl, before + f"; {sql}" * times))
+    return (whole - start) / times, sums
+
+
+def peer_run(table_format: str, name: str, query: Query, before: str | None, path: str) -> Run:
+    """`before` is a table to read first."""
+    if path.startswith(BUCKET):
+        pa.set_io_thread_count(S3_THREADS)
+    if before:
+        peers(table_format, before)[name](query)
+    return timed(partial(peers(table_format, path)[name], query))
+
+
+def process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def run_in(child: ProcessPoolExecutor | None, run: Callable[[], Run]) -> Run:
+    if child:
+        return child.submit(run).result()
+    with process() as new:
+        return run_in(new, run)
+
+
+def medians(runs: dict[str, Callable[[], Run]], expected: Sums, rounds: int) -> dict[str, float]:
+    """The engines take turns. A peer that takes over twice as long as another is not run again."""
+    times: dict[str, list[float]] = {name: [] for name in runs}
+    for _ in range(rounds):
+        for name, run in runs.items():
+            milliseconds, sums = run()
+            times[name].append(milliseconds)
+            assert all(math.isclose(a, b, rel_tol=1e-9) for a, b in zip(sums, expected, strict=True)), (name, sums)
+        best = min(min(it) for name, it in times.items() if name != TRAWL)
+        runs = {name: run for name, run in runs.items() if name == TRAWL or min(times[name]) < 2 * best}
+    return {name: statistics.median(it) for name, it in times.items()}
+
+
+def compare(args: argparse.Namespace, table_format: str, path: str, answers: dict[Query, Sums]) -> list[float]:
+    """Prints the times, and gives the ratios."""
     if path.startswith(BUCKET):
         os.environ.update({key: str(value) for key, value in S3_SETTINGS.items()})
-        pa.set_io_thread_count(S3_THREADS)
-    ratios = []
-    others = {name: read for name, read in peers(table_format, path).items() if name.startswith(args.peer)}
-    for read in others.values():
-        read(QUERIES[1])
-    for query, expected in answers.items():
-        readers: dict[str, Callable[[], Sums]] = {name: partial(read, query) for name, read in others.items()}
-        readers[TRAWL] = partial(in_trawl, args.trawl.resolve(), query.sql(f"read_{table_format}('{path}')"))
-        readers[START] = partial(in_trawl, args.trawl.resolve(), "select 1")
-        found = medians(readers, expected, args.rounds)
-        best = min(found[name][0] for name in others)
-        ratios.append(best / (found[TRAWL][0] - found[START][0]))
-        store = "the slow S3" if path.startswith(BUCKET) else "disk"
-        print(
-            f"{table_format} on {store}, {query.name}: ratio {ratios[-1]:.1f}, {best / found[TRAWL][0]:.1f} with start"
-        )
-        for name, (milliseconds, requests) in found.items():
-            print(f"  {milliseconds:9.1f} ms  {name}" + (f" ({requests} requests)" if requests else ""), flush=True)
-    return min(ratios)
+    folder, trawl, ratios = args.folder.resolve() / "small", args.trawl.resolve(), []
+    small = write(folder, table_format, str(folder), commits=1)
+    names = [name for name in peers(table_format, path) if name.startswith(args.peer)]
+    with process() as warm:
+        for name in names:
+            run_in(warm, partial(peer_run, table_format, name, QUERIES[1], None, path))
+        for query, expected in answers.items():
+            sql = query.sql(f"read_{table_format}('{path}')")
+            boards = {"first": (None, small, "select 1", 1), "later": (warm, None, sql, LATER_QUERIES)}
+            for board, (child, other_table, before, times) in boards.items():
+                runs: dict[str, Callable[[], Run]] = {
+                    name: partial(run_in, child, partial(peer_run, table_format, name, query, other_table, path))
+                    for name in names
+                }
+                found = medians(runs | {TRAWL: partial(trawl_run, trawl, before, sql, times)}, expected, args.rounds)
+                ratios.append(min(found[name] for name in names) / found[TRAWL])
+                store = "the slow S3" if path.startswith(BUCKET) else "disk"
+                print(f"{table_format} on {store}, {query.name}, {board}: ratio {ratios[-1]:.1f}")
+                for name, milliseconds in found.items():
+                    print(f"  {milliseconds:9.1f} ms  {name}", flush=True)
+    for key in S3_SETTINGS:
+        os.environ.pop(key, None)
+    return ratios
 
 
 def main() -> None:
@@ -221,10 +253,9 @@ def main() -> None:
     parser.add_argument("--format", choices=["delta", "iceberg"], help="default: both")
     parser.add_argument("--store", choices=["disk", "s3"], help="default: both")
     parser.add_argument("--peer", default="", help="the start of a name, such as Polars; default: all")
-    parser.add_argument("--rounds", type=int, default=5, help="0 only writes the tables")
+    parser.add_argument("--rounds", type=int, default=3, help="0 only writes the tables")
     args = parser.parse_args()
     folder = args.folder.resolve()
-    folder.mkdir(parents=True, exist_ok=True)
     roots = [root for store, root in [("disk", str(folder)), ("s3", BUCKET)] if args.store in (store, None)]
     formats = [it for it in ["delta", "iceberg"] if args.format in (it, None)]
     tables = [(it, write(folder, it, root)) for it in formats for root in roots]
@@ -238,8 +269,7 @@ def main() -> None:
         os.environ |= {"AWS_ACCESS_KEY_ID": "bench", "AWS_SECRET_ACCESS_KEY": "bench", "AWS_REGION": "us-east-1"}
         os.environ |= {"AWS_ENDPOINT_URL": endpoint, "AWS_ALLOW_HTTP": "true", "AWS_EC2_METADATA_DISABLED": "true"}
         for table_format, path in tables:
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
-                ratios.append(child.submit(compare, args, table_format, path, answers).result())
+            ratios += compare(args, table_format, path, answers)
     sys.exit(min(ratios) < LEAST_RATIO)
 
 

@@ -40,7 +40,10 @@ def duckdb(root: str) -> Run:
     import duckdb
 
     # conda-forge builds httpfs itself, so it does not carry DuckDB's signature
-    config: dict[str, Any] = {"autoinstall_known_extensions": False, "allow_unsigned_extensions": root.startswith("s3:")}
+    config: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "allow_unsigned_extensions": root.startswith("s3:"),
+    }
     db = duckdb.connect(config=config)
     db.execute("set parquet_metadata_cache = true; set enable_progress_bar = false")
     if root.startswith("s3:"):
