@@ -78,8 +78,11 @@ async fn a_column_decoded_for_a_few_pages_serves_later_conditions_and_the_output
                where (id between 150 and 420 or id between 30950 and 31250 or id > 59800) \
                and id % 200 = 1 and word not like '%400' order by id";
     let expected = ["201|w67", "401|w133", "31001|w10333", "59801|w19933"];
-    let pruned = figure(&lake, sql, &expected, "rows_page_pruned").await;
-    assert_eq!(pruned, 59_000.0);
+    let sql = sql.replace(" T ", " '{dir}/t.parquet' ");
+    lake.expect(&sql, &expected).await;
+    let _alone = lake.alone();
+    let plan = lake.rows(&format!("explain analyze {sql}")).await.concat();
+    assert!(plan.contains("rows_page_pruned=59.00 K"), "{plan}");
 }
 
 #[tokio::test]

@@ -270,7 +270,7 @@ impl<'a> Trial<'a> {
         let told = options.flag("skip_blank_rows")?;
         let skips_bare_rows = told.unwrap_or_else(|| self.is_from_spreadsheet(head, start));
         let is_bare = |line: &str| {
-            !line.is_empty() && line.bytes().all(|byte| byte == self.dialect.delimiter)
+            !line.trim_matches(' ').is_empty() && self.dialect.is_bare(line.as_bytes())
         };
         let skipping = told.is_none() && skips_bare_rows && text[start..].lines().any(is_bare);
         let skipping = skipping.then_some(

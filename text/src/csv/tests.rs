@@ -231,7 +231,7 @@ fn rows_of_units_totals_or_only_delimiters_bring_a_warning() {
     };
     assert!(warning("a,b\n,kg\nx,1\n").contains("units"));
     assert!(warning("a,b\nx,1\ny,2\nTotal,3\n").contains("totals"));
-    assert!(warning("a,b\nx,1\n,\n,\n").contains("skip_blank_rows"));
+    assert!(warning("a,b\nx,1\ny,2\n,\n,\n").contains("skip_blank_rows"));
     assert_eq!(warning("a,b\n,\nx,1\n"), "");
     assert_eq!(warning("a,b\nTotal,1\ny,2\n"), "");
     assert_eq!(warning("a,b,c\nx,N/A,1\ny,2,2\n"), "");
