@@ -150,7 +150,7 @@ impl Default for Tuning {
             settle: Duration::from_secs(2),
             stall: Duration::from_secs(15),
             first_backoff: Duration::from_millis(100),
-            most_requests: 256,
+            most_requests: 512,
         }
     }
 }
