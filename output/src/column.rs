@@ -16,6 +16,7 @@ use arrow::datatypes::{
 };
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use trawl_functions::calendar::{self, Style};
+use trawl_functions::{push_decimal, push_float};
 
 use crate::failure::{Failure, Result};
 
@@ -152,8 +153,8 @@ impl<'a> Shape<'a> {
             DataType::Utf8 => Self::text(array.as_string::<i32>()),
             DataType::LargeUtf8 => Self::text(array.as_string::<i64>()),
             DataType::Utf8View => Self::text(array.as_string_view()),
-            DataType::Float32 => Self::float::<Float32Type>(array)?,
-            DataType::Float64 => Self::float::<Float64Type>(array)?,
+            DataType::Float32 => Self::float::<Float32Type>(array, push_float)?,
+            DataType::Float64 => Self::float::<Float64Type>(array, push_float)?,
             DataType::Int32 => Self::decimal::<Int32Type>(array, 0),
             DataType::Int64 => Self::decimal::<Int64Type>(array, 0),
             DataType::Decimal128(_, scale) => Self::decimal::<Decimal128Type>(array, *scale),
@@ -225,21 +226,27 @@ impl<'a> Shape<'a> {
         ))
     }
 
-    fn float<T: ArrowPrimitiveType<Native: Into<f64>>>(array: &'a dyn Array) -> Result<Self> {
-        let (values, finite) = (array.as_primitive::<T>().values(), by_arrow(array)?);
+    /// `plain` is faster than Arrow, and spells alike what needs no exponent.
+    fn float<T: ArrowPrimitiveType<Native: Into<f64>>>(
+        array: &'a dyn Array,
+        plain: impl Fn(T::Native, &mut Vec<u8>) + 'a,
+    ) -> Result<Self> {
+        let (values, other) = (array.as_primitive::<T>().values(), by_arrow(array)?);
         Ok(Self::Literal(Box::new(move |row, out| {
             match values[row].into() {
-                f64::INFINITY => Ok(out.write_all(b"Infinity")?),
-                f64::NEG_INFINITY => Ok(out.write_all(b"-Infinity")?),
-                _ => finite(row, out),
+                f64::INFINITY => out.extend(b"Infinity"),
+                f64::NEG_INFINITY => out.extend(b"-Infinity"),
+                value if (1e-4..1e12).contains(&value.abs()) => plain(values[row], out),
+                _ => other(row, out)?,
             }
+            Ok(())
         })))
     }
 
     fn decimal<T: ArrowPrimitiveType<Native: Display>>(array: &'a dyn Array, scale: i8) -> Self {
         let values = array.as_primitive::<T>().values();
         Self::Literal(Box::new(move |row, out| {
-            trawl_functions::push_decimal(values[row], scale, out);
+            push_decimal(values[row], scale, out);
             Ok(())
         }))
     }
@@ -327,6 +334,23 @@ mod tests {
         assert_eq!(decimals(2), "[0.00,-0.05,1.00,1234.56]");
         assert_eq!(decimals(0), "[0,-5,100,123456]");
         assert_eq!(decimals(-2), "[0,-500,10000,12345600]");
+    }
+
+    #[test]
+    fn floats_of_every_size_are_spelt_as_arrow_spells_them() {
+        let sizes = (-9..19).map(|power| 10_f64.powi(power));
+        let doubles = sizes.flat_map(|size| (-70..70).map(move |n| size * f64::from(n) / 7.0));
+        let doubles = arrow::array::Float64Array::from_iter_values(doubles);
+        for width in [DataType::Float64, DataType::Float32] {
+            let floats = arrow::compute::cast(&doubles, &width).unwrap();
+            let (column, stock) = (Column::new(&floats).unwrap(), by_arrow(&floats).unwrap());
+            for row in 0..floats.len() {
+                let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+                column.push_plain(row, &mut ours).unwrap();
+                stock(row, &mut theirs).unwrap();
+                assert_eq!(str::from_utf8(&ours), str::from_utf8(&theirs));
+            }
+        }
     }
 
     #[test]

@@ -8,17 +8,15 @@ use datafusion::common::{DFSchema, Result, plan_err};
 use datafusion::functions::core::planner::CoreFunctionPlanner;
 use datafusion::functions_nested::planner::NestedFunctionPlanner;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawDictionaryExpr};
-use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
-use datafusion::logical_expr::{
-    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
-};
+use datafusion::logical_expr::{Expr, ScalarUDF};
+use trawl_functions::Addition;
 
 const MAX_FIELDS: usize = 20_000;
 
 /// `function`, with the limit if it is one that needs it.
 pub(super) fn limited(function: Arc<ScalarUDF>) -> Arc<ScalarUDF> {
     match function.name() {
-        "arrays_zip" | "map" | "named_struct" | "struct" => Arc::new(Limited(function).into()),
+        "arrays_zip" | "map" | "named_struct" | "struct" => Limit.to(function),
         _ => function,
     }
 }
@@ -69,42 +67,16 @@ fn fit(data_type: &DataType, room: usize) -> Option<usize> {
     }
 }
 
-/// It leaves the plan, so the optimizer and the workers meet the function that they know.
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Limited(Arc<ScalarUDF>);
+struct Limit;
 
-impl ScalarUDFImpl for Limited {
-    fn name(&self) -> &str {
-        self.0.name()
-    }
-
-    fn signature(&self) -> &Signature {
-        self.0.signature()
-    }
-
-    fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
-        self.0.coerce_types(types)
-    }
-
-    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
-        self.0.return_type(types)
-    }
-
-    fn return_field_from_args(&self, args: ReturnFieldArgs) -> Result<FieldRef> {
-        let built = self.0.return_field_from_args(args)?;
-        match fit(built.data_type(), MAX_FIELDS) {
-            Some(_) => Ok(built),
+impl Addition for Limit {
+    fn check_result(&self, built: &DataType) -> Result<()> {
+        match fit(built, MAX_FIELDS) {
+            Some(_) => Ok(()),
             None => plan_err!(
                 "a struct or a map is over the limit of {MAX_FIELDS} fields, counted at all levels"
             ),
         }
-    }
-
-    fn simplify(&self, args: Vec<Expr>, _: &SimplifyContext) -> Result<ExprSimplifyResult> {
-        Ok(ExprSimplifyResult::Simplified(self.0.call(args)))
-    }
-
-    fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        self.0.invoke_with_args(args)
     }
 }

@@ -2,13 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::Result;
 use datafusion::execution::{FunctionRegistry, SessionState};
-use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
-use datafusion::logical_expr::{
-    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
-};
+
+use super::Addition;
 
 const SCALAR: &[(&str, &[&str])] = &[
     ("coalesce", &["ifnull"]),
@@ -34,10 +31,7 @@ pub(crate) fn add_aliases(state: &mut SessionState) -> Result<()> {
     for (name, aliases) in SCALAR {
         let target = state.udf(name)?;
         let aliases = aliases.iter().map(|&alias| alias.to_owned()).collect();
-        state.register_udf(Arc::new(ScalarUDF::new_from_impl(Alias {
-            target: target.clone(),
-            aliases,
-        })))?;
+        state.register_udf(Aliases(aliases).to(target.clone()))?;
         // Registering the alias took the target's own name too.
         state.register_udf(target)?;
     }
@@ -52,41 +46,10 @@ pub(crate) fn add_aliases(state: &mut SessionState) -> Result<()> {
 
 /// Unlike DataFusion's own wrapper, it leaves the plan, so a worker is sent a function that it knows.
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Alias {
-    target: Arc<ScalarUDF>,
-    aliases: Vec<String>,
-}
+struct Aliases(Vec<String>);
 
-impl ScalarUDFImpl for Alias {
-    fn name(&self) -> &str {
-        self.target.name()
-    }
-
-    fn aliases(&self) -> &[String] {
-        &self.aliases
-    }
-
-    fn signature(&self) -> &Signature {
-        self.target.signature()
-    }
-
-    fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
-        self.target.coerce_types(types)
-    }
-
-    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
-        self.target.return_type(types)
-    }
-
-    fn return_field_from_args(&self, args: ReturnFieldArgs) -> Result<FieldRef> {
-        self.target.return_field_from_args(args)
-    }
-
-    fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        self.target.invoke_with_args(args)
-    }
-
-    fn simplify(&self, args: Vec<Expr>, _: &SimplifyContext) -> Result<ExprSimplifyResult> {
-        Ok(ExprSimplifyResult::Simplified(self.target.call(args)))
+impl Addition for Aliases {
+    fn aliases(&self) -> Option<&[String]> {
+        Some(&self.0)
     }
 }

@@ -56,8 +56,9 @@ fn push_scaled(integer: &[u8], scale: i8, out: &mut Vec<u8>) {
     }
 }
 
+/// As a cast to text spells it.
 #[inline]
-pub(super) fn push_float<N: zmij::Float + Into<f64> + Debug + Copy>(value: N, out: &mut Vec<u8>) {
+pub fn push_float<N: zmij::Float + Into<f64> + Debug + Copy>(value: N, out: &mut Vec<u8>) {
     let (size, mut buffer) = (Into::<f64>::into(value).abs(), zmij::Buffer::new());
     if size == 0.0 || (1e-4..1e16).contains(&size) {
         let text = buffer.format_finite(value);

@@ -16,8 +16,7 @@ use arrow::datatypes::{
 use arrow::error::ArrowError;
 
 use self::calendar::{Style, push_date, push_time, push_timestamp};
-pub use self::digits::push_decimal;
-use self::digits::push_float;
+pub use self::digits::{push_decimal, push_float};
 
 type Result<T> = std::result::Result<T, ArrowError>;
 
