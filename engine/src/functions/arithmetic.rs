@@ -37,16 +37,17 @@ pub(crate) enum Arithmetic {
 }
 
 impl Arithmetic {
+    const CHECKED: [(Operator, Self); 5] = [
+        (Operator::Plus, Self::Add),
+        (Operator::Minus, Self::Subtract),
+        (Operator::Multiply, Self::Multiply),
+        (Operator::BitwiseShiftLeft, Self::ShiftLeft),
+        (Operator::BitwiseShiftRight, Self::ShiftRight),
+    ];
+
     /// What replaces `operator` between integers.
     pub fn checked(operator: Operator) -> Option<Self> {
-        match operator {
-            Operator::Plus => Some(Self::Add),
-            Operator::Minus => Some(Self::Subtract),
-            Operator::Multiply => Some(Self::Multiply),
-            Operator::BitwiseShiftLeft => Some(Self::ShiftLeft),
-            Operator::BitwiseShiftRight => Some(Self::ShiftRight),
-            _ => None,
-        }
+        (Self::CHECKED.into_iter()).find_map(|(of, checked)| (of == operator).then_some(checked))
     }
 
     /// Whether `expr` is such a replacement, and so an integer. Asking a chain of calls for its type
@@ -56,13 +57,7 @@ impl Arithmetic {
             return false;
         };
         let own = call.func.inner().downcast_ref::<Function>();
-        own.is_some_and(|own| {
-            use Arithmetic::*;
-            matches!(
-                own.operation,
-                Add | Subtract | Multiply | ShiftLeft | ShiftRight
-            )
-        })
+        own.is_some_and(|own| Self::CHECKED.iter().any(|it| it.1 == own.operation))
     }
 
     pub(super) const ALL: [Self; 10] = [

@@ -15,7 +15,7 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
     BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Subquery, Union,
-    WindowFunctionDefinition, cast,
+    WindowFunctionDefinition, binary_expr, cast,
 };
 use datafusion::optimizer::analyzer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
@@ -112,7 +112,6 @@ impl Coercion {
         };
         let coerced = expr.transform_down_up(down, |mut expr| {
             self.before(&mut expr, schema)?;
-            expr = self.with_days_added(expr, schema)?;
             if let Expr::WindowFunction(call) = &mut expr {
                 self.keys(schema).window(&mut call.params)?;
             }
@@ -124,24 +123,21 @@ impl Coercion {
         Ok(coerced.data)
     }
 
-    /// DataFusion turns the days that are added to a date into nanoseconds, which end at 292 years.
-    fn with_days_added(&self, expr: Expr, schema: &DFSchema) -> Result<Expr> {
-        let Expr::BinaryExpr(BinaryExpr {
-            left,
-            op: op @ (Operator::Plus | Operator::Minus),
-            right,
-        }) = expr
-        else {
-            return Ok(expr);
+    /// `left + right` or `left - right`. DataFusion turns the days that are added to a date into
+    /// nanoseconds, which end at 292 years.
+    fn sum(&self, left: Expr, op: Operator, right: Expr, schema: &DFSchema) -> Result<Expr> {
+        let types = [left.get_type(schema)?, right.get_type(schema)?];
+        let (date, days) = match &types {
+            [DataType::Date32, days] if days.is_integer() => (left, right),
+            [days, DataType::Date32] if days.is_integer() && op == Operator::Plus => (right, left),
+            [of_left, of_right] => {
+                let term = |term, from| arguments::term(term, from, &self.zone);
+                return Ok(binary_expr(term(left, of_left), op, term(right, of_right)));
+            }
         };
-        let (date, days) = match (left.get_type(schema)?, right.get_type(schema)?) {
-            (DataType::Date32, days) if days.is_integer() => (left, right),
-            (days, DataType::Date32) if days.is_integer() && op == Operator::Plus => (right, left),
-            _ => return Ok(Expr::BinaryExpr(BinaryExpr { left, op, right })),
-        };
-        let days = cast(*days, DataType::Int64);
+        let days = cast(days, DataType::Int64);
         let days = if op == Operator::Plus { days } else { -days };
-        self.functions.call("date_add", vec![*date, days])
+        self.functions.call("date_add", vec![date, days])
     }
 
     fn keys<'a>(&'a self, schema: &'a DFSchema) -> Keys<'a> {
@@ -196,9 +192,8 @@ impl Coercion {
                 | Operator::IsDistinctFrom
                 | Operator::IsNotDistinctFrom => compare(vec![left, right]),
                 Operator::Plus | Operator::Minus => {
-                    [left, right].into_iter().try_for_each(|term| {
-                        retype(term, &|term, from| arguments::term(term, from, zone))
-                    })
+                    *expr = self.sum(take(left), *op, take(right), schema)?;
+                    Ok(())
                 }
                 _ => Ok(()),
             },

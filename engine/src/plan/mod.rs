@@ -24,11 +24,13 @@ mod names;
 pub(crate) mod namesakes;
 mod nan;
 mod null_keys;
+mod one_stream;
 mod operands;
 mod operators;
 mod padded;
 mod provider;
 mod quantifiers;
+mod rules;
 mod summary;
 mod tree;
 pub(crate) mod types;
@@ -51,17 +53,14 @@ use datafusion::execution::config::SessionConfig;
 use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
 use datafusion::logical_expr::planner::ExprPlanner;
 use datafusion::logical_expr::{ExprSchemable, LogicalPlan};
+use datafusion::optimizer::Optimizer;
 use datafusion::optimizer::analyzer::Analyzer;
 use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
-use datafusion::optimizer::{Optimizer, OptimizerRule};
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use datafusion::sql::planner::{PlannerContext, SqlToRel};
 use datafusion::sql::sqlparser::ast;
 
 use self::coercion::Coercion;
 use self::names::Resolved;
-use self::namesakes::PushFilters;
 use self::operators::Operators;
 use self::provider::Provider;
 pub(crate) use self::tree::{Source, Tree};
@@ -115,32 +114,6 @@ impl Planner {
         scalars.extend(values::functions());
         let mut aggregates = SessionStateDefaults::default_aggregate_functions();
         aggregates.extend([functions::sum(), functions::mean()].map(Arc::new));
-        let mut logical_rules = operands::optimizer().rules;
-        let mended: [Arc<dyn OptimizerRule + Send + Sync>; 2] = [
-            Arc::new(null_keys::PlainKeys::default()),
-            Arc::new(chains::FindJoinKeys::default()),
-        ];
-        for rule in &mut logical_rules {
-            if let Some(ours) = mended.iter().find(|ours| ours.name() == rule.name()) {
-                *rule = ours.clone();
-            }
-        }
-        logical_rules.insert(0, Arc::new(chains::FlattenUnions));
-        let mut physical_rules = trawl_scanner::physical_rules();
-        let mended: [Arc<dyn PhysicalOptimizerRule + Send + Sync>; 5] = [
-            Arc::new(union_tags::PlaceSorts::default()),
-            Arc::new(lost_order::RestoreOrder::default()),
-            Arc::new(keys::TopGroups::default()),
-            Arc::new(PushFilters(FilterPushdown::new())),
-            Arc::new(PushFilters(FilterPushdown::new_post_optimization())),
-        ];
-        for rule in &mut physical_rules {
-            if let Some(ours) = mended.iter().find(|ours| ours.name() == rule.name()) {
-                *rule = ours.clone();
-            }
-        }
-        physical_rules.insert(0, Arc::new(padded::ScreenPaddedSides));
-        physical_rules.insert(0, Arc::new(lambdas::RenumberLambdas));
         let mut state = SessionStateBuilder::new()
             .with_config(config)
             .with_scalar_functions(scalars)
@@ -148,10 +121,10 @@ impl Planner {
             .with_higher_order_functions(SessionStateDefaults::default_higher_order_functions())
             .with_window_functions(SessionStateDefaults::default_window_functions())
             .with_table_function_list(SessionStateDefaults::default_table_functions())
-            .with_physical_optimizer_rules(physical_rules)
+            .with_physical_optimizer_rules(rules::physical())
             .build();
         let functions = trawl_functions::register(&mut state);
-        logical_rules.insert(0, Arc::new(in_lists::HideLists(functions.clone())));
+        let optimizer = Optimizer::with_rules(rules::logical(functions.clone()));
         let mut expr_planners: Vec<Arc<dyn ExprPlanner>> = vec![
             Arc::new(apart::Calls),
             functions.clone(),
@@ -172,7 +145,7 @@ impl Planner {
             state,
             expr_planners,
             analyzer,
-            optimizer: Optimizer::with_rules(logical_rules),
+            optimizer,
             coercion,
         })
     }

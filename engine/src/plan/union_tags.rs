@@ -11,13 +11,9 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::physical_expr::AcrossPartitions;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
-use datafusion::physical_optimizer::output_requirements::OutputRequirementExec;
-use datafusion::physical_plan::filter::FilterExec;
-use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use trawl_scanner::{OpaqueExec, ScanExec};
+use trawl_scanner::OpaqueExec;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -27,9 +23,6 @@ pub(super) struct PlaceSorts(EnsureRequirements);
 
 impl PhysicalOptimizerRule for PlaceSorts {
     fn optimize(&self, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
-        if is_one_stream(&plan) {
-            return Ok(plan);
-        }
         let screened = plan.transform_up(|node| {
             Ok(match has_tags(&node) {
                 true => Transformed::yes(Arc::new(OpaqueExec::new(node)) as Plan),
@@ -59,18 +52,6 @@ impl PhysicalOptimizerRule for PlaceSorts {
     fn schema_check(&self) -> bool {
         true
     }
-}
-
-/// Whether `plan` only filters, computes and sorts one partition of a scan. Then there is nothing to
-/// place, and looking would be a tenth of a short query's time.
-fn is_one_stream(plan: &Plan) -> bool {
-    let passes_on = plan.is::<OutputRequirementExec>()
-        || plan.is::<ProjectionExec>()
-        || plan.is::<FilterExec>()
-        || plan.is::<SortExec>();
-    plan.output_partitioning().partition_count() == 1
-        && plan.fetch().is_none()
-        && (plan.is::<ScanExec>() || passes_on && is_one_stream(plan.children()[0]))
 }
 
 fn has_tags(plan: &Plan) -> bool {
