@@ -80,6 +80,14 @@ impl Dialect for TrawlDialect {
         if starts_comprehension(parser) {
             return Some(comprehension(parser));
         }
+        if keyword(&parser.peek_nth_token_ref(1).token) == FROM
+            && parser.consume_token(&Token::LParen)
+        {
+            return Some(parser.parse_query().and_then(|query| {
+                parser.expect_token(&Token::RParen)?;
+                Ok(Expr::Subquery(query))
+            }));
+        }
         parser.consume_token(&Token::Minus).then(|| {
             Ok(Expr::UnaryOp {
                 op: UnaryOperator::Minus,
