@@ -151,6 +151,22 @@ async fn joins_and_top_k_prune_as_they_run() {
 }
 
 #[tokio::test]
+async fn an_outer_join_prunes_a_side_that_has_a_constant() {
+    let lake = numbers(paged()).await;
+    lake.write_sql("keys.parquet", "select * from range(4100, 4103) r(id)")
+        .await;
+    let (keys, tagged) = ("'{dir}/keys.parquet' k", "(select id, 'a' tag from T t) t");
+    for from in [
+        format!("{keys} left join {tagged}"),
+        format!("{tagged} right join {keys}"),
+    ] {
+        let sql = format!("select sum(t.id), max(tag) from {from} on k.id = t.id");
+        let pruned = figure(&lake, &sql, &["12303|a"], "row_groups_pruned").await;
+        assert_eq!(pruned, 9.0, "{from}");
+    }
+}
+
+#[tokio::test]
 async fn a_scan_and_its_dynamic_filters_start_afresh_in_each_round_of_a_recursive_cte() {
     let lake = numbers(paged()).await;
     let hops = "with recursive walk(id) as (select 5::bigint union all \

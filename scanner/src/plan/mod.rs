@@ -5,11 +5,12 @@ mod estimates;
 mod exec;
 mod grouping;
 mod grouping_sets;
+mod opaque;
 mod rules;
 mod table;
 mod top_rows;
 
 pub use exec::{Parcel, Received, ScanExec, SplitLoad};
-pub use grouping_sets::OpaqueExec;
+pub use opaque::OpaqueExec;
 pub use rules::{FuseScans, configure, physical_rules};
 pub(crate) use table::{BoundFiles, BoundTable};
