@@ -222,11 +222,11 @@ impl PhysicalExtensionCodec for Codec {
     }
 
     fn try_encode_udf(&self, function: &ScalarUDF, bytes: &mut Vec<u8>) -> Result<()> {
-        let Some(encoded) = encode_function(function) else {
-            return self.check_known((function.name(), function), SessionState::scalar_functions);
-        };
-        bytes.extend(encoded);
-        Ok(())
+        let known = self.check_known((function.name(), function), SessionState::scalar_functions);
+        known.or_else(|refusal| {
+            bytes.extend(encode_function(function).ok_or(refusal)?);
+            Ok(())
+        })
     }
 
     fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {

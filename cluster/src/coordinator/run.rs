@@ -63,7 +63,8 @@ impl Run {
             wants_metrics: offer.wants_metrics,
             metrics: Mutex::default(),
         };
-        let sender = Arc::new(Sender::new(accounts, urls, Encoder::new(state)));
+        let encoder = Encoder::new(host.state().clone());
+        let sender = Arc::new(Sender::new(accounts, urls, encoder));
         let exchanges = Exchanges {
             key: host.scan.attempt.key(),
             peers: peers.clone(),

@@ -47,7 +47,8 @@ pub(crate) fn scans(plan: &Plan) -> Result<Vec<ScanExec>> {
     Ok(scans)
 }
 
-/// `state`, set to make plans that can be cut into stages of `partitions` partitions a task.
+/// `state`, set to make plans that can be cut into stages of `partitions` partitions a task. Its
+/// functions are registered anew in no fixed order, so a name may mean another function in it.
 pub(crate) fn portable_state(
     state: &SessionState,
     layout: &Layout,

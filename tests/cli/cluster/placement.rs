@@ -36,6 +36,23 @@ async fn a_small_query_stays_on_the_server() {
 }
 
 #[tokio::test]
+async fn syntax_and_functions_that_share_a_name_both_go_to_the_workers() {
+    let cluster = Cluster::new();
+    for (value, expected) in [
+        ("[id, 7][1]", "419999"),
+        ("array_element([id, 7], 1)", "419999"),
+        ("len([id, 7, 8][1:2]) + len(array_slice([id], 1, 1))", "3"),
+        ("position('9' in id::varchar)", "6"),
+        ("len(list_append([id], 1)) + array_length([id])", "3"),
+        ("length(trim(upper(id::varchar)))", "6"),
+    ] {
+        let sql = format!("select max({value}) from 's3://bucket/t/'");
+        assert!(cluster.spreads(&sql).await, "{value}");
+        assert_eq!(cluster.rows(&sql).await, [expected], "{value}");
+    }
+}
+
+#[tokio::test]
 async fn a_local_path_stays_on_the_server_unless_it_is_shared() {
     let mut cluster = Cluster::new();
     for folder in ["data", "data2"] {
