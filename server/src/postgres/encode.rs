@@ -172,14 +172,13 @@ fn mend_instant(out: &mut Vec<u8>, start: usize) {
     if out[start] == b'+' {
         out.remove(start);
     }
-    let find = |out: &[u8], from: usize, wanted: &[u8]| {
-        let found = out[from..].iter().position(|byte| wanted.contains(byte));
-        found.map(|at| from + at)
-    };
-    let year_end = find(out, start + 1, b"-").unwrap_or(start);
-    if let Some(time) = find(out, year_end, b"T ") {
+    fn find(out: &[u8], from: usize, is_wanted: impl Fn(&u8) -> bool) -> Option<usize> {
+        out[from..].iter().position(is_wanted).map(|at| from + at)
+    }
+    let year_end = find(out, start + 1, |it| *it == b'-').unwrap_or(start);
+    if let Some(time) = find(out, year_end, |it| matches!(it, b'T' | b' ')) {
         out[time] = b' ';
-        let zone = find(out, time, b"Z+-").unwrap_or(out.len());
+        let zone = find(out, time, |it| matches!(it, b'Z' | b'+' | b'-')).unwrap_or(out.len());
         match out[zone..] {
             [b'Z'] => drop(out.splice(zone.., *b"+00")),
             [_, _, _, b':', b'0', b'0'] => out.truncate(zone + 3),
