@@ -43,6 +43,22 @@ async fn nested_values_are_structs_lists_and_maps() {
 }
 
 #[tokio::test]
+async fn values_of_several_kinds_are_not_quoted_again() {
+    let text = "{\"a\":1,\"l\":[1,\"x\"]}\n{\"a\":\"7\"}\n{\"a\":{\"b\":1}}";
+    let lake = lake(&[("t.jsonl", text)]);
+    let sql = "select json_array(a), to_json(l), try_cast(a as int) from '{dir}/t.jsonl'";
+    let expected = [
+        r#"[1]|[1,"x"]|1"#,
+        r#"["7"]|NULL|7"#,
+        r#"[{"b":1}]|NULL|NULL"#,
+    ];
+    lake.expect(sql, &expected).await;
+    let as_text =
+        "select json_array(a) from read_json('{dir}/t.jsonl', types => {'a': 'VARCHAR'}) limit 2";
+    lake.expect(as_text, &[r#"["1"]"#, r#"["7"]"#]).await;
+}
+
+#[tokio::test]
 async fn files_of_any_layout_are_united_and_widened() {
     let lake = lake(&[
         ("t/day=1/a.json", r#"[{"UserId":1,"s":{"x":1},"v":"a"}]"#),

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use trawl_resources::{Error, Result};
 use trawl_scanner::format::{BareFiles, OwnSplits, RelationIo, UnionColumn, group_by_name};
 use trawl_scanner::storage::File;
-use trawl_scanner::{RelationSpec, same_name};
+use trawl_scanner::{JSON_NOTE, RelationSpec, same_name};
 use trawl_text::{Options, Settled, Syntax};
 
 use super::cursor::Origin;
@@ -214,6 +214,17 @@ impl<S: Syntax> Relation<S> {
                 .is_some_and(DataType::is_string)
             || *is_blank && self.declared_type(&column.name).is_none() && is_named()
     }
+
+    /// Whether its values, or the items of its lists, are of several kinds and so are kept as JSON.
+    fn holds_json(&self, column: &United) -> bool {
+        let mut leaf = &column.settled.data_type;
+        while let DataType::List(item) = leaf {
+            leaf = item.data_type();
+        }
+        let is_declared =
+            self.options.declared.is_some() || self.declared_type(&column.name).is_some();
+        leaf.is_string() && !column.settled.verbatim.is_empty() && !is_declared
+    }
 }
 
 impl United {
@@ -298,10 +309,14 @@ impl<S: Syntax> BareFiles for Relation<S> {
             )));
         }
         let column = |column: United| UnionColumn {
+            notes: (self
+                .holds_json(&column)
+                .then(|| (JSON_NOTE.to_owned(), String::new())))
+            .into_iter()
+            .collect(),
             data_type: (column.doubt().map(Error::invalid))
                 .map_or(Ok(column.settled.data_type), Err),
             name: column.name,
-            notes: Default::default(),
         };
         Ok(united.into_iter().map(column).collect())
     }
