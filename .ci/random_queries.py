@@ -84,7 +84,21 @@ WINDOWS = f"""rank() OVER (<window>); dense_rank() OVER (<window>); cume_dist() 
     lead(<>, 2) OVER (<window>, <id>); first_value(<>) OVER (<window>, <id> <frame>); <aggregate> OVER (<window>)
     last_value(<> IGNORE NULLS) OVER (<window>, <id> <frame>); <aggregate> OVER (PARTITION BY <>)
     <aggregate> OVER (ORDER BY <id> RANGE BETWEEN 3 PRECEDING AND 1 FOLLOWING); var_pop(<dec>) OVER (ORDER BY <id> <frame>)
-    {"; ".join(["<aggregate> OVER (<window>, <id> <frame>)"] * 4)}"""
+    {"; ".join(["<aggregate> OVER (<window>, <id> <frame>)"] * 4)}; <aggregate> OVER (ORDER BY <range>)"""
+RANGES = """t.day RANGE 1 PRECEDING; t.day DESC RANGE BETWEEN interval 36 hour PRECEDING AND interval 1 second PRECEDING
+    t.day RANGE BETWEEN interval 1 hour FOLLOWING AND interval 1 month FOLLOWING; t.ts RANGE interval 1 day PRECEDING
+    t.m RANGE BETWEEN 0.255 PRECEDING AND 0.495 FOLLOWING; t.i DESC RANGE BETWEEN 1 FOLLOWING AND 7 FOLLOWING"""
+# Each uses the outer table `t` in TEST, and perhaps in VALUE.
+CORRELATED = """SELECT VALUE FROM u WHERE TEST; SELECT DISTINCT VALUE FROM u WHERE TEST
+    SELECT VALUE FROM u WHERE TEST ORDER BY <key>, u.id LIMIT 1; SELECT VALUE FROM u WHERE TEST ORDER BY u.id LIMIT 2 OFFSET 1
+    SELECT VALUE FROM u WHERE TEST QUALIFY row_number() OVER (<window>, u.id) = 1; SELECT max(VALUE) FROM u WHERE TEST
+    SELECT min(VALUE) FROM u WHERE TEST GROUP BY u.part; SELECT max(VALUE) FROM u WHERE TEST HAVING count(*) != 1
+    SELECT max(VALUE) OVER () FROM u WHERE TEST; SELECT DISTINCT ON (u.b) VALUE FROM u WHERE TEST ORDER BY u.b, u.id
+    SELECT VALUE FROM u WHERE TEST COMBINE SELECT VALUE FROM u WHERE u.id % 2 = 0
+    SELECT VALUE FROM u w HOW JOIN (FROM u WHERE TEST) u ON w.id = u.id + 1
+    SELECT VALUE FROM (FROM u WHERE TEST) u HOW JOIN (FROM u WHERE u.part = t.part) w ON w.i = u.i
+    SELECT VALUE FROM u WHERE TEST AND EXISTS (FROM u w WHERE w.i = u.i AND w.id < t.id)
+    SELECT VALUE FROM u, unnest(t.l) n(n) WHERE TEST OR n = u.id"""
 KINDS = [*CONSTANTS, "int", "int", "float", "float", "float", "text"]
 
 
@@ -111,9 +125,12 @@ class Queries:
                 case "id":
                     return scope["int"][0]
                 case "key":
-                    return self.fill("<>", scope) + self.direction()
+                    # A bare integer would be the position of a column.
+                    return re.sub(r"^[-(]*\d+\)*$", r"\g<0> + 0", self.fill("<>", scope)) + self.direction()
                 case "frame":
                     return self.pick(FRAMES)
+                case "range":
+                    return self.pick(RANGES)
                 case "aggregate":
                     return self.fill(self.pick(AGGREGATES), scope)
                 case "window":
@@ -230,6 +247,51 @@ class Queries:
         also = self.fill(self.random.choice(["", "", " AND <bool>", " OR <bool>"]), scope_of("t"))
         return ["t.id"], f"FROM t WHERE {self.random.choice(values + conditions * 3)}{also}"
 
+    def correlated(self) -> tuple[list[str], str]:
+        kind, key = self.random.choice(KINDS), self.pick("i; s; part; day; tiny")
+        parts = {
+            "VALUE": self.fill("<>", scope_of(*self.pick("u; u; ut")), kind),
+            "TEST": self.random.choice([f"u.{key} = t.{key}", self.across("=; <; IS NOT DISTINCT FROM")]),
+            "COMBINE": self.pick("UNION ALL; UNION; INTERSECT; EXCEPT; EXCEPT ALL"),
+            "HOW": self.pick("INNER; LEFT; RIGHT; FULL"),
+        }
+        rows = re.sub("|".join(parts), lambda it: parts[it[0]], self.fill(self.pick(CORRELATED), scope_of("u")))
+        source = self.pick("t; t; (FROM t ORDER BY id LIMIT 12) t")
+        tests = [
+            f"{self.pick('EXISTS; NOT EXISTS')} ({rows})",
+            f"{self.fill('<>', scope_of('t'), kind)} {self.pick('IN; NOT IN')} ({rows})",
+        ]
+        values = [
+            f"(SELECT {self.pick('count(*); max(v)')} FROM ({rows}) x(v))",
+            f"(FROM ({rows}) x(v) ORDER BY v LIMIT 1)",
+        ]
+        return self.random.choice(
+            [
+                (["t.id", "x.v"], f"FROM {source} {self.pick('INNER; LEFT')} JOIN LATERAL ({rows}) x(v) ON true"),
+                (["t.id", self.random.choice(values * 2 + tests)], f"FROM {source}"),
+                (["t.id"], f"FROM {source} WHERE {self.random.choice(tests)}"),
+            ]
+        )
+
+    def reused(self) -> tuple[list[str], str]:
+        """A CTE that is read twice, with other conditions and columns each time."""
+        rest = self.pick("ORDER BY <key>, t.id LIMIT 10; QUALIFY row_number() OVER (<window>, t.id) <= 2")
+        on = f"{self.pick('INNER; LEFT; FULL')} JOIN c b ON a.id = b.id + 1"
+        value = self.fill("<>", scope_of("a", "b"))
+        query = f"SELECT a.id, {value} AS v FROM c a {on}{self.where(scope_of(self.pick('a; b')))}"
+        return ["id", "v"], f"FROM (WITH c AS (FROM t {self.fill(rest, scope_of('t'))}) {query})"
+
+    def presorted(self) -> tuple[list[str], str]:
+        """What depends on the order of its rows takes that of an inner query."""
+        scope = scope_of("t")
+        rows = self.fill(f"FROM (FROM t ORDER BY <key>, t.id{self.pick(';  LIMIT 15')}) t", scope) + self.where(scope)
+        if self.random.random() < 0.5:
+            return [
+                "t.part",
+                self.fill(self.pick("list(<>); first(<>); string_agg(<text>)"), scope),
+            ], f"{rows} GROUP BY 1"
+        return ["t.id", self.fill(self.pick("row_number() OVER (); lag(<>) OVER ()"), scope)], rows
+
     def layered(self) -> tuple[list[str], str]:
         """A query over another, through which the optimizer moves what it can."""
         scope, kinds = scope_of("t"), self.several(lambda: self.random.choice(KINDS), 2)
@@ -256,9 +318,8 @@ class Queries:
     def query(self) -> tuple[str, bool]:
         """A query of the tables `t` and `u`, and whether it orders its rows."""
         shapes = [self.plain, self.filtered, self.distinct, self.grouped, self.grouped, self.windowed]
-        items, rest = self.random.choice(
-            [*shapes, self.joined, self.chained, self.combined, self.nested, self.layered, self.rolled_up]
-        )()
+        shapes += [self.joined, self.chained, self.combined, self.nested, self.correlated, self.correlated]
+        items, rest = self.random.choice([*shapes, self.reused, self.presorted, self.layered, self.rolled_up])()
         sql = f"SELECT {', '.join(f'{item} AS c{at}' for at, item in enumerate(items))} {rest}"
         # The last digits of a mean depend on the order of its terms.
         if self.random.random() < 0.5 or re.search(r"avg|var_pop", sql):

@@ -7,7 +7,8 @@ use regex::Regex;
 
 use crate::plan::types::sql_name;
 
-pub(crate) const UNSUPPORTED_SUBQUERY: &str = "this subquery is not supported: it may use the outer query's columns only in its WHERE, in equalities with its own columns; write it as a join";
+pub(crate) const UNSUPPORTED_SUBQUERY: &str =
+    "this use of the outer query's columns in a subquery is not supported; write it as a join";
 
 /// The first pattern that matches gives the message. Groups called `types` are respelt.
 const REWORDINGS: &[(&str, &str)] = &[
@@ -74,6 +75,22 @@ const REWORDINGS: &[(&str, &str)] = &[
     (
         r"expression \(WindowFunction\)",
         "a window function cannot stand here; to filter on one, write QUALIFY",
+    ),
+    (
+        r"`retract_batch` is not implemented: (\w+)",
+        "$1 over a frame whose start moves is not supported",
+    ),
+    (
+        r"There is only support Literal types for field at idx",
+        "this argument of a window function must be a constant",
+    ),
+    (
+        r"^Invalid window frame: start bound .* cannot be larger",
+        "a window's frame cannot start after its end",
+    ),
+    (
+        r"^QUALIFY clause requires window functions",
+        "QUALIFY must test a window function, or an alias of one that is no column's name",
     ),
     (
         r"Unsupported LIMIT expression",

@@ -29,6 +29,7 @@ pub use self::planner::Planner;
 pub use self::scalar::Addition;
 use self::scalar::{Definition, Function, Session};
 pub use self::spelling::{as_text, calendar, push_decimal, push_float};
+pub use self::time::across_clocks;
 pub use self::type_names::sql_name;
 
 const FAMILIES: &[&[Definition]] = &[

@@ -40,6 +40,6 @@ pub use plan::{
     FuseScans, OpaqueExec, Parcel, Received, ScanExec, SplitLoad, configure, physical_rules,
 };
 pub use run::{Coverage, Covered, ScanMeter};
-pub use schema::{UUID_NOTE, one_nan, partition_folder, same_name};
+pub use schema::{JSON_NOTE, UUID_NOTE, one_nan, partition_folder, same_name};
 pub use service::{PARQUET, RelationSpec, ScanContext, Scanner, StatementHints};
 pub use storage::{File, Grant, IoStats};

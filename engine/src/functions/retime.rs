@@ -15,12 +15,25 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     Volatility,
 };
+use trawl_functions::across_clocks;
 
 /// The function to use in place of a cast from `from` to `to`, if one is needed.
 pub(crate) fn retime(from: &DataType, to: &DataType) -> Option<ScalarUDF> {
     let is_needed = matches!(to, DataType::Timestamp(..))
         && (tick_nanos(from)? != tick_nanos(to)? || moves_the_clock(from, to));
     is_needed.then(|| Retime::function(to.clone()))
+}
+
+/// It takes a time that a zone's clocks skip or repeat, on which Arrow's cast fails.
+pub(super) fn cast_time(value: &ColumnarValue, to: &DataType) -> Result<ColumnarValue> {
+    let moved: ColumnarValue = match value {
+        _ if !moves_the_clock(&value.data_type(), to) => value.clone(),
+        ColumnarValue::Array(times) => across_clocks(times, to)?.into(),
+        ColumnarValue::Scalar(time) => {
+            ScalarValue::try_from_array(&across_clocks(&time.to_array()?, to)?, 0)?.into()
+        }
+    };
+    moved.cast_to(to, None)
 }
 
 fn tick_nanos(data_type: &DataType) -> Option<i128> {
@@ -97,7 +110,7 @@ impl ScalarUDFImpl for Retime {
     }
 
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        args.args[0].cast_to(&self.to, None)
+        cast_time(&args.args[0], &self.to)
     }
 
     fn preimage(

@@ -13,6 +13,8 @@ use datafusion::logical_expr::{
 };
 use datafusion::scalar::ScalarValue;
 
+use super::retime::cast_time;
+
 pub(crate) fn timezone() -> ScalarUDF {
     ScalarUDF::new_from_impl(AtTimeZone(Signature::user_defined(Volatility::Immutable)))
 }
@@ -63,7 +65,7 @@ impl ScalarUDFImpl for AtTimeZone {
             return internal_err!("the arguments of timezone() were not coerced");
         };
         let zoned = DataType::Timestamp(unit, Some(zone_name(Some(zone))?));
-        let instant = timestamp.cast_to(&zoned, None)?;
+        let instant = cast_time(timestamp, &zoned)?;
         if from.is_none() {
             return Ok(instant);
         }

@@ -76,8 +76,13 @@ fn convert(expr: Expr, from: &DataType, to: &DataType, zone: &Arc<str>, tries: b
 
 /// As [`prepare`], for TRY_CAST.
 pub(super) fn prepare_try(expr: Expr, from: &DataType, to: &DataType, zone: &Arc<str>) -> Expr {
+    use DataType::{Date32, Timestamp};
+    let is_to_instant = matches!(
+        (from, to),
+        (Date32 | Timestamp(_, None), Timestamp(_, Some(_)))
+    );
     // The optimizer would compare the value itself, even where it does not fit.
-    match is_ours(from, to) || (scale(from).is_some() && scale(to).is_some()) {
+    match is_ours(from, to) || is_to_instant || (scale(from).is_some() && scale(to).is_some()) {
         true => convert(expr, from, to, zone, true),
         false => prepare(expr, from, to, zone),
     }
@@ -91,4 +96,11 @@ pub(super) fn in_zone(expr: Expr, data_type: &DataType, zone: &Arc<str>) -> Expr
         }
         _ => expr,
     }
+}
+
+/// Whether it is an instant on clocks that may skip or repeat a time.
+pub(super) fn has_changing_clocks(data_type: &DataType, zone: &str) -> bool {
+    matches!(data_type, DataType::Timestamp(_, Some(_)))
+        && zone != "UTC"
+        && !zone.starts_with(['+', '-'])
 }

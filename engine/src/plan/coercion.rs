@@ -9,7 +9,7 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion, TreeNodeRewriter};
-use datafusion::common::{DFSchema, NullEquality, Result};
+use datafusion::common::{DFSchema, NullEquality, Result, not_impl_err};
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
@@ -22,7 +22,7 @@ use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 
 use super::common_type::{self, Operand};
 use super::keys::Keys;
-use super::{arguments, casts, coalesce, lambdas, literals, nan};
+use super::{arguments, casts, coalesce, frames, lambdas, literals, nan};
 use crate::functions::{Arithmetic, retime};
 
 /// Functions whose arguments must have one type.
@@ -74,7 +74,7 @@ impl Coercion {
             }
             _ => {}
         }
-        let names = NamePreserver::new(&plan);
+        let (names, width) = (NamePreserver::new(&plan), plan.schema().fields().len());
         let coerce = |expr| {
             let name = names.save(&expr);
             Ok(Transformed::yes(name.restore(self.expr(expr, &schema)?)))
@@ -87,6 +87,7 @@ impl Coercion {
         TypeCoercionRewriter::new(&schema)
             .coerce_plan(plan.data)?
             .recompute_schema()
+            .and_then(|plan| with_all_fields(plan, width))
             .and_then(in_compared_types)
             .and_then(nan::in_results)
     }
@@ -113,6 +114,11 @@ impl Coercion {
         let coerced = expr.transform_down_up(down, |mut expr| {
             self.before(&mut expr, schema)?;
             if let Expr::WindowFunction(call) = &mut expr {
+                if let Some(key) = call.params.order_by.first_mut() {
+                    let own = key.expr.get_type(schema)?;
+                    frames::fit(&mut call.params.window_frame, &own, &self.zone)?;
+                    key.expr = casts::in_zone(take(&mut key.expr), &own, &self.zone);
+                }
                 self.keys(schema).window(&mut call.params)?;
             }
             let mut expr = stock.f_up(expr)?.data;
@@ -124,20 +130,27 @@ impl Coercion {
     }
 
     /// `left + right` or `left - right`. DataFusion turns the days that are added to a date into
-    /// nanoseconds, which end at 292 years.
+    /// nanoseconds, which end at 292 years, and does not know that a zone's clocks change.
     fn sum(&self, left: Expr, op: Operator, right: Expr, schema: &DFSchema) -> Result<Expr> {
+        use DataType::{Date32, Duration, Int64, Interval, Timestamp};
         let types = [left.get_type(schema)?, right.get_type(schema)?];
-        let (date, days) = match &types {
-            [DataType::Date32, days] if days.is_integer() => (left, right),
-            [days, DataType::Date32] if days.is_integer() && op == Operator::Plus => (right, left),
+        let on_clocks = (types.iter()).any(|it| casts::has_changing_clocks(it, &self.zone));
+        let is_plus = op == Operator::Plus;
+        let (moment, step) = match &types {
+            [Date32, days] if days.is_integer() => (left, cast(right, Int64)),
+            [days, Date32] if days.is_integer() && is_plus => (right, cast(left, Int64)),
+            [_, Duration(_) | Interval(_)] if on_clocks => (left, right),
+            [Duration(_) | Interval(_), _] if on_clocks && is_plus => (right, left),
+            [Date32 | Timestamp(..), Date32 | Timestamp(..)] if on_clocks && !is_plus => {
+                return self.functions.call("#elapsed", vec![left, right]);
+            }
             [of_left, of_right] => {
                 let term = |term, from| arguments::term(term, from, &self.zone);
                 return Ok(binary_expr(term(left, of_left), op, term(right, of_right)));
             }
         };
-        let days = cast(days, DataType::Int64);
-        let days = if op == Operator::Plus { days } else { -days };
-        self.functions.call("date_add", vec![date, days])
+        let step = if is_plus { step } else { -step };
+        self.functions.call("date_add", vec![moment, step])
     }
 
     fn keys<'a>(&'a self, schema: &'a DFSchema) -> Keys<'a> {
@@ -221,7 +234,8 @@ impl Coercion {
                     .iter_mut()
                     .map(|(when, then)| (&mut **when, &mut **then))
                     .unzip();
-                results.extend(case.else_expr.as_deref_mut());
+                // As in DuckDB, a struct has the fields of ELSE first.
+                results.splice(..0, case.else_expr.as_deref_mut());
                 if let Some(operand) = &mut case.expr {
                     tests.push(operand);
                     unify(tests)?;
@@ -324,6 +338,14 @@ impl Coercion {
             }
         }
         Ok(())
+    }
+}
+
+/// The columns of `unnest` were chosen before a struct was given the fields of those that it meets.
+fn with_all_fields(plan: LogicalPlan, width: usize) -> Result<LogicalPlan> {
+    match matches!(plan, LogicalPlan::Unnest(_)) && plan.schema().fields().len() != width {
+        true => not_impl_err!("unnest of structs whose fields differ; cast them to one type"),
+        false => Ok(plan),
     }
 }
 

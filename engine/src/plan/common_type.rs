@@ -13,6 +13,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
 
 use super::names::find_field;
 use super::{casts, values};
+use crate::statement::same_name;
 
 /// A value's type, and whether the value is the same for all rows.
 pub(super) type Operand = (DataType, bool);
@@ -205,33 +206,49 @@ pub(super) fn is_time_of_day(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Time32(_) | DataType::Time64(_))
 }
 
-/// For lists, or for structs with the same fields, if what they hold needs a choice.
+/// For lists or structs, if what they hold needs a choice, or some struct lacks a field of another.
 fn choose_nested(operands: &[Operand], zone: &Arc<str>) -> Option<DataType> {
     let known = || operands.iter().filter(|(own, _)| !own.is_null());
     let inner = |part: &dyn Fn(&DataType) -> Option<DataType>| {
         let parts = known().map(|(own, constant)| Some((part(own)?, *constant)));
         parts.collect::<Option<Vec<_>>>()
     };
-    let DataType::Struct(fields) = &known().next()?.0 else {
+    let DataType::Struct(_) = &known().next()?.0 else {
         let items = inner(&|own| match own {
             DataType::List(item) => Some(item.data_type().clone()),
             _ => None,
         })?;
         return Some(DataType::new_list(choose(&items, zone)?, true));
     };
+    let mut names: Vec<&str> = Vec::new();
+    for (own, _) in known() {
+        let DataType::Struct(fields) = own else {
+            return None;
+        };
+        // The members of `(1, 2)` have no names of their own, and go by position.
+        if !names.is_empty() && (names[0] == "c0") != (fields.first()?.name() == "c0") {
+            return None;
+        }
+        let own = fields.iter().map(|field| field.name().as_str());
+        let new: Vec<_> = match &names[..] {
+            [] => own.collect(),
+            _ => own
+                .filter(|it| !names.iter().any(|name| same_name(name, it)))
+                .collect(),
+        };
+        names.extend(new);
+    }
     let (mut common, mut is_needed) = (Vec::new(), false);
-    for field in fields {
-        let members = inner(&|own| match own {
-            DataType::Struct(others) if others.len() == fields.len() => {
-                Some(find_field(own, field.name())?.data_type().clone())
-            }
-            _ => None,
+    for name in names {
+        is_needed |= known().any(|(own, _)| find_field(own, name).is_none());
+        let members = inner(&|own| {
+            Some(find_field(own, name).map_or(DataType::Null, |it| it.data_type().clone()))
         })?;
         let chosen = choose(&members, zone);
         is_needed |= chosen.is_some();
         let mut types = members.iter().map(|(own, _)| own);
         let stock = || types.try_fold(DataType::Null, |a, b| type_union_coercion(&a, b));
-        common.push(Field::new(field.name(), chosen.or_else(stock)?, true));
+        common.push(Field::new(name, chosen.or_else(stock)?, true));
     }
     is_needed.then(|| DataType::Struct(common.into()))
 }

@@ -24,7 +24,7 @@ pub(super) const MAX_TERMS: usize = 200_000;
 /// So that a long list may stand inside a few such levels.
 const COPIES_OF_EACH_TERM: usize = 64;
 /// Planning a query costs about as much as planning this many terms.
-const TERMS_OF_A_QUERY: usize = 20;
+pub(super) const TERMS_OF_A_QUERY: usize = 20;
 
 pub(super) fn too_large() -> Error {
     Error::invalid(format!(

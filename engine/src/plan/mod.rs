@@ -3,6 +3,7 @@
 mod apart;
 mod arguments;
 mod blame;
+mod build;
 mod builders;
 mod casts;
 mod chains;
@@ -11,9 +12,12 @@ mod coercion;
 mod common_type;
 mod computed_keys;
 mod conversion;
+mod correlated;
+mod frames;
 mod growth;
 mod hoist;
 mod in_lists;
+mod inner_order;
 mod keys;
 mod lambdas;
 mod lateral;
@@ -31,6 +35,8 @@ mod padded;
 mod provider;
 mod quantifiers;
 mod rules;
+mod series;
+pub(crate) mod shared;
 mod summary;
 mod tree;
 pub(crate) mod types;
@@ -252,7 +258,7 @@ impl Planner {
         values: &[ast::Expr],
         started: DateTime<Utc>,
     ) -> PlanResult<(LogicalPlan, Resolved)> {
-        let mut grown = 0;
+        let (mut grown, mut sorts) = (0, 0);
         let relations = tree.sources.iter().map(|source| match source {
             Source::Files(index) => Ok(files[*index].clone()),
             Source::System(table) => Ok(table.clone()),
@@ -262,7 +268,7 @@ impl Planner {
                 tree,
             } => (self.translate(tree, files, &[], started))
                 .and_then(|(plan, resolved)| {
-                    grown = resolved.grown.max(grown);
+                    (grown, sorts) = (resolved.grown.max(grown), sorts + resolved.sorts);
                     let headings = tree::headings(&plan, resolved.headings);
                     tree::view(plan, columns, &headings)
                 })
@@ -277,7 +283,7 @@ impl Planner {
         let is_whole_table = whole_table::is_selected(&ast);
         let mut resolved =
             names::resolve(&mut ast, &relations, &self.state, tree.depth()).map_err(external)?;
-        resolved.grown = resolved.grown.max(grown);
+        (resolved.grown, resolved.sorts) = (resolved.grown.max(grown), resolved.sorts + sorts);
         let mut plan = depth::with_stack(resolved.grown, || {
             let clauses = (is_whole_table && resolved.headings.is_none())
                 .then(|| whole_table::take_columns(&mut ast))
@@ -292,6 +298,7 @@ impl Planner {
             let is_masked = wide::mask(&mut ast);
             SqlToRel::new(&provider)
                 .sql_statement_to_plan(ast::Statement::Query(Box::new(ast)))
+                .and_then(if resolved.has_cte { shared::ctes } else { Ok })
                 .and_then(if is_masked { wide::unmask } else { Ok })
                 .and_then(|plan| match clauses {
                     Some(clauses) => clauses.restore(plan),
@@ -299,11 +306,17 @@ impl Planner {
                 })
                 .map_err(|error| blame::locate(error, &tree.query.ast, &resolved.unmatched, self))
         })?;
+        if resolved.sorts > usize::from(tree.query.ast.order_by.is_some()) {
+            plan = inner_order::carry_up(plan)?;
+        }
         if resolved.has_lateral {
             plan = lateral::flatten(plan)?;
         }
         if resolved.has_correlation {
             plan = hoist::out_of_aggregates(plan)?;
+        }
+        if resolved.has_lateral || resolved.has_correlation {
+            plan = correlated::untangle(plan, &self.coercion.functions)?;
         }
         check_depth(&plan, tree.depth() + resolved.grown)?;
         growth::check_plan(&plan)?;

@@ -4,23 +4,23 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
 use chrono::{DateTime, Utc};
-use datafusion::catalog::{TableFunctionArgs, TableProvider};
+use datafusion::catalog::TableProvider;
 use datafusion::common::alias::AliasGenerator;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::{DFSchema, Result, TableReference, plan_datafusion_err};
+use datafusion::common::{Result, TableReference, plan_datafusion_err};
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::FunctionRegistry;
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{
-    AggregateUDF, Expr, ExprSchemable, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF,
+    AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF,
 };
 use datafusion::optimizer::OptimizerConfig;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
 use super::types::SqlTypes;
-use super::{Planner, builders};
+use super::{Planner, builders, series};
 use crate::statement::relation_name;
 
 /// One planning of one statement.
@@ -51,18 +51,7 @@ impl ContextProvider for Provider<'_> {
             .with_config_options(state.config_options().clone())
             .with_query_execution_start_time(Some(self.started));
         let simplifier = ExprSimplifier::new(context.build());
-        let fold = |arg| {
-            let schema = DFSchema::empty();
-            let arg = self.planner.coercion.expr(arg, &schema)?;
-            simplifier.simplify(match arg.get_type(&schema)?.is_integer() {
-                true => arg.cast_to(&DataType::Int64, &schema)?,
-                false => arg,
-            })
-        };
-        let args = args.into_iter().map(fold).collect::<Result<Vec<_>>>()?;
-        let table =
-            function.create_table_provider_with_args(TableFunctionArgs::new(&args, state))?;
-        Ok(provider_as_source(table))
+        series::table(function, args, &simplifier, self.planner)
     }
 
     fn create_cte_work_table(&self, name: &str, schema: SchemaRef) -> Result<Arc<dyn TableSource>> {

@@ -50,7 +50,7 @@ fn outputs_unprompted(plan: &dyn ExecutionPlan) -> bool {
     name.ends_with("JoinExec")
         || matches!(
             name,
-            "LazyMemoryExec" | "RecursiveQueryExec" | "SortExec" | "UnnestExec"
+            "LazyMemoryExec" | "RecursiveQueryExec" | "SharedExec" | "SortExec" | "UnnestExec"
         )
 }
 

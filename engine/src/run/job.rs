@@ -19,11 +19,13 @@ use trawl_scanner::{Bound, File};
 use super::execution::{Batches, Execution};
 use super::host::{Host, Owner, Pulse};
 use super::report;
+use super::shared::Sharer;
 use crate::activity::Lane;
 use crate::catalog::{self, Expanded};
 use crate::context::Context;
 use crate::distributed::{Coordinated, Distributed, Offer};
 use crate::error::from_datafusion;
+use crate::plan::shared;
 use crate::statement::{Output, Query};
 use crate::{Result, system};
 
@@ -142,13 +144,17 @@ impl Job {
     }
 
     async fn physical(&self, logical: &LogicalPlan, host: &Arc<Host>) -> Result<Physical> {
-        let planner = DefaultPhysicalPlanner::default();
+        let sharer = Arc::new(Sharer::default());
+        let planner = DefaultPhysicalPlanner::with_extension_planners(vec![sharer]);
         let local = planner.create_physical_plan(logical, host.state()).await;
         let local = local.map_err(from_datafusion)?;
         let executor = self.context.engine.0.executor.as_ref();
         let Some(executor) = executor.filter(|_| !self.stays_here.load(Relaxed)) else {
             return Ok(Physical::Local(local));
         };
+        if shared::is_in(logical).map_err(from_datafusion)? {
+            return Ok(Physical::Local(local));
+        }
         let offer = Offer {
             host,
             logical,

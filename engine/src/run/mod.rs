@@ -10,6 +10,7 @@ mod memory;
 mod rank;
 pub(crate) mod report;
 mod rows;
+mod shared;
 mod sort;
 mod spill;
 mod step;

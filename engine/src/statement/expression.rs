@@ -1,9 +1,11 @@
 //! DuckDB's expressions that are others in disguise.
 
+use std::ops::ControlFlow;
+
 use datafusion::sql::sqlparser::ast::{
     AccessExpr, ArrayElemTypeDef, BinaryOperator, CastKind, DataType, DictionaryField,
     ExactNumberInfo, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident,
-    Interval, ObjectNamePart, Subscript, UnaryOperator, Value,
+    Interval, ObjectNamePart, Subscript, UnaryOperator, Value, visit_expressions,
 };
 
 use super::build::{Template, binary, call, cast, number, string, take};
@@ -177,11 +179,44 @@ pub(super) fn rewrite(expr: &mut Expr) -> Result<()> {
         }
         Expr::Interval(written) => *expr = interval(written)?,
         Expr::CompoundFieldAccess { root, access_chain } => complete_access(root, access_chain),
+        _ if called(expr, "lag").or(called(expr, "lead")).is_some() => compute_default(expr)?,
         _ if let Some(args) = called(expr, "struct_pack") => {
             *expr = Expr::Dictionary(args.iter().map(packed).collect::<Result<_>>()?);
         }
         _ => {}
     }
+    Ok(())
+}
+
+/// DataFusion's `lag` and `lead` take only a constant for where there is no such row.
+fn compute_default(expr: &mut Expr) -> Result<()> {
+    fn args(call: &mut Expr) -> Option<&mut Vec<FunctionArg>> {
+        match call {
+            Expr::Function(Function {
+                args: FunctionArguments::List(list),
+                null_treatment: None,
+                ..
+            }) if list.clauses.is_empty() => Some(&mut list.args),
+            _ => None,
+        }
+    }
+    let find_name = |part: &Expr| match part {
+        Expr::Identifier(_) | Expr::CompoundIdentifier(_) => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    };
+    let has_name = |arg: &mut FunctionArg| visit_expressions(arg, find_name).is_break();
+    let default = args(expr).filter(|all| all.len() == 3);
+    let Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(default))) =
+        default.and_then(|all| all.pop_if(has_name))
+    else {
+        return Ok(());
+    };
+    let mut has_row = expr.clone();
+    if let Some(all) = args(&mut has_row) {
+        all[0] = FunctionArg::Unnamed(Expr::value(Value::Boolean(true)).into());
+    }
+    let exprs = &[has_row, take(expr), default];
+    *expr = Template { exprs, tables: &[] }.expr("CASE WHEN $1 THEN $2 ELSE $3 END")?;
     Ok(())
 }
 

@@ -62,6 +62,17 @@ async fn an_aggregation_larger_than_memory_spills() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_cte_that_is_computed_once_spills() {
+    let sql = format!(
+        "with c as (select *, (random() * 1e9)::bigint r from {WIDE}) select sum(r), sum(k), sum(length(s)) > 0 \
+         from (select k, s, r from c union all select k, s, -r from c)"
+    );
+    let lake = lake();
+    lake.expect(&sql, &["0|159999600000|true"]).await;
+    lake.assert_idle().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn what_cannot_spill_fails_as_out_of_memory() {
     let sql = format!("select max(a.s), max(b.s) from {WIDE} a join {WIDE} b using (k)");
     assert_eq!(

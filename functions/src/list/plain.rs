@@ -164,7 +164,12 @@ pub(crate) const FUNCTIONS: &[Definition] = &[
             ),
             form(
                 &[Moment, Moment, Interval],
-                Returns::Computed(|binding| Returns::MomentLike(0).data_type(binding).map(list_of)),
+                Returns::Computed(|binding| {
+                    let ends_on_instant =
+                        matches!(binding.types[1], DataType::Timestamp(_, Some(_)));
+                    let like = Returns::MomentLike(ends_on_instant.into());
+                    like.data_type(binding).map(list_of)
+                }),
                 series,
             ),
         ],
@@ -374,16 +379,11 @@ fn join(call: &Call) -> Result<ArrayRef> {
 fn series(call: &Call) -> Result<ArrayRef> {
     check_series(call)?;
     let item = item_type(call.return_type()).unwrap_or(&DataType::Int64);
-    let args = (0..call.arity()).map(|position| match position {
-        0 | 1 => call.changed(position, |bounds| convert(bounds, item)),
-        _ => call.value(position),
-    });
-    let function = if call.name == "range" {
-        range_udf()
-    } else {
-        gen_series_udf()
-    };
-    call.delegate(&function, args.collect::<Result<_>>()?)
+    match (item, call.name == "range") {
+        (DataType::Timestamp(..), is_open) => crate::time::series(call, item, !is_open),
+        (_, true) => call.delegate(&range_udf(), call.values()?),
+        (_, false) => call.delegate(&gen_series_udf(), call.values()?),
+    }
 }
 
 fn check_series(call: &Call) -> Result<()> {

@@ -25,9 +25,9 @@ pub(crate) const REDUCTIONS: &[Definition] = &[
     define(
         "list_min list_max list_sum list_avg list_count list_product list_median list_mode list_histogram
          list_bool_and list_bool_or list_bit_and list_bit_or list_bit_xor list_stddev_samp list_stddev_pop
-         list_var_samp list_var_pop list_string_agg",
-        &[form(&[List], Returns::Computed(|binding| result_type(binding, &binding.name["list_".len()..])), |call| {
-            reduce(call, &call.name["list_".len()..])
+         list_var_samp list_var_pop list_string_agg array_sum array_product",
+        &[form(&[List], Returns::Computed(|binding| result_type(binding, aggregate_of(binding.name))), |call| {
+            reduce(call, aggregate_of(call.name))
         })],
     ),
     define("list_aggregate list_aggr array_aggregate array_aggr aggregate", &[form(
@@ -36,6 +36,10 @@ pub(crate) const REDUCTIONS: &[Definition] = &[
         |call| reduce(call, call.text(1).at(0)),
     )]),
 ];
+
+fn aggregate_of(function: &str) -> &str {
+    function.split_once('_').map_or(function, |(_, name)| name)
+}
 
 /// The aggregate over a column of `item`, and the type that the column must be cast to.
 fn bind(

@@ -28,7 +28,7 @@ pub(crate) fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         DataType::Utf8 | DataType::LargeUtf8 if *to == DataType::BinaryView => {
             convert(&convert(array, &DataType::Utf8View)?, to)?
         }
-        _ => cast_with_options(array, to, &options)?,
+        _ => cast_with_options(&crate::across_clocks(array, to)?, to, &options)?,
     })
 }
 

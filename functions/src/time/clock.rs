@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use arrow::array::timezone::Tz;
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
+use arrow::compute::cast;
 use arrow::datatypes::{
     DataType, Date32Type, Int64Type, IntervalMonthDayNanoType, TimeUnit, TimestampMicrosecondType,
 };
+use arrow::error::ArrowError;
 use chrono::{DateTime, NaiveDate, Offset, TimeZone};
 use datafusion::common::{DataFusionError, Result};
 
@@ -52,6 +54,39 @@ pub(super) fn instant_of(zone: Tz, wall: i64) -> Option<i64> {
         None => offset_at(zone, wall - DAY)?,
     };
     Some(wall - offset)
+}
+
+/// The first step of a cast to `to`, if that is between a zone's clocks and its instants. Arrow's
+/// fails on a time that they skip or repeat, and takes an instant for the time in UTC.
+pub fn across_clocks(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
+    use DataType::{Date32, Int64, Timestamp};
+    let (unit, zone, wanted) = match (values.data_type(), to) {
+        (Date32, Timestamp(_, Some(_))) => {
+            return across_clocks(&cast(values, &Timestamp(TimeUnit::Second, None))?, to);
+        }
+        (Timestamp(unit, None), Timestamp(_, wanted @ Some(zone)))
+        | (Timestamp(unit, Some(zone)), Timestamp(_, wanted @ None))
+            if &**zone != "UTC" =>
+        {
+            (*unit, zone.parse::<Tz>()?, wanted.clone())
+        }
+        _ => return Ok(values.clone()),
+    };
+    let per_second = match unit {
+        TimeUnit::Second => 1,
+        TimeUnit::Millisecond => 1000,
+        TimeUnit::Microsecond => SECOND,
+        TimeUnit::Nanosecond => 1000 * SECOND,
+    };
+    let moved = map(cast(values, &Int64)?.as_primitive(), |ticks| {
+        let micros = ticks.div_euclid(per_second).checked_mul(SECOND)?;
+        let step = match wanted {
+            Some(_) => instant_of(zone, micros)? - micros,
+            None => offset_at(zone, micros)?,
+        };
+        ticks.checked_add(step / SECOND * per_second)
+    });
+    cast(&moved?, &Timestamp(unit, wanted))
 }
 
 #[inline]
@@ -126,6 +161,16 @@ pub(super) struct Span {
     pub months: i64,
     pub days: i64,
     pub micros: i64,
+}
+
+impl Span {
+    pub fn reversed(self) -> Self {
+        Self {
+            months: -self.months,
+            days: -self.days,
+            micros: -self.micros,
+        }
+    }
 }
 
 /// An interval argument by row. A difference of timestamps has its whole days apart.

@@ -8,7 +8,8 @@ mod parse;
 mod part;
 mod round;
 
-pub(crate) use self::arithmetic::ARITHMETIC;
+pub(crate) use self::arithmetic::{ARITHMETIC, series};
+pub use self::clock::across_clocks;
 pub(crate) use self::construct::CONSTRUCTORS;
 pub(crate) use self::format::FORMATS;
 pub(crate) use self::part::PARTS;

@@ -3,9 +3,12 @@
 //! USING and NATURAL become ON here: their columns may differ in case, and DataFusion does not
 //! give the merged column of an outer join the value of the side that has one.
 
+use std::ops::ControlFlow;
+
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, Join, JoinConstraint, JoinOperator, ObjectName, TableAlias,
-    TableAliasColumnDef, TableFactor, TableWithJoins, Value,
+    BinaryOperator, Expr, Function, FunctionArguments, Join, JoinConstraint, JoinOperator,
+    ObjectName, TableAlias, TableAliasColumnDef, TableFactor, TableWithJoins, Value,
+    visit_expressions,
 };
 use trawl_options::redact_url;
 
@@ -13,7 +16,7 @@ use super::expressions::Aliases;
 use super::scope::{Column, Output, Scope, Side, find, rename};
 use super::{Resolver, plain_name, reshape};
 use crate::error::unsupported;
-use crate::statement::{binary, is_series, quoted, relation_name, same_name, table_alias};
+use crate::statement::{binary, call, is_series, quoted, relation_name, same_name, table_alias};
 use crate::{Error, Result};
 
 impl Resolver<'_> {
@@ -117,8 +120,8 @@ impl Resolver<'_> {
                 }
                 (outputs(columns.clone()), alias)
             }
-            TableFactor::Table { name, alias, .. } if is_series(&plain_name(name)) => {
-                (self.function_columns(&plain_name(name), 1, alias), alias)
+            TableFactor::Table { name, .. } if is_series(&plain_name(name)) => {
+                self.series(factor)?
             }
             TableFactor::UNNEST {
                 array_exprs, alias, ..
@@ -168,6 +171,55 @@ impl Resolver<'_> {
         let (name, columns) = (alias.name.value.clone(), rename(outputs, alias));
         reshape::sample(factor, &name)?;
         Ok(Scope::of_table(name, columns))
+    }
+
+    /// A table function takes only constants, so a series with other bounds is made as a list.
+    fn series<'a>(
+        &mut self,
+        factor: &'a mut TableFactor,
+    ) -> Result<(Vec<Output>, &'a mut Option<TableAlias>)> {
+        let mut outputs = Vec::new();
+        if let TableFactor::Table {
+            name,
+            alias,
+            args: Some(given),
+            ..
+        } = factor
+        {
+            let function = plain_name(name);
+            outputs = self.function_columns(&function, 1, alias);
+            let find_variable = |expr: &Expr| match expr {
+                Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::Subquery(_) => {
+                    ControlFlow::Break(())
+                }
+                _ => ControlFlow::Continue(()),
+            };
+            if visit_expressions(&given.args, find_variable).is_break() {
+                let mut list = call(&function, []);
+                if let Expr::Function(Function {
+                    args: FunctionArguments::List(own),
+                    ..
+                }) = &mut list
+                {
+                    own.args = std::mem::take(&mut given.args);
+                }
+                let (_, reach) = self.watching(|it| it.expressions(&mut list, Aliases::None))?;
+                self.resolved.has_lateral |= reach.is_some();
+                *factor = TableFactor::UNNEST {
+                    array_exprs: vec![list],
+                    alias: alias.take(),
+                    with_offset: false,
+                    with_offset_alias: None,
+                    with_ordinality: false,
+                };
+            }
+        }
+        match factor {
+            TableFactor::Table { alias, .. } | TableFactor::UNNEST { alias, .. } => {
+                Ok((outputs, alias))
+            }
+            _ => Err(Error::bug("a series is not a table function")),
+        }
     }
 
     fn ensure_alias<'a>(&mut self, alias: &'a mut Option<TableAlias>) -> &'a mut TableAlias {

@@ -26,8 +26,8 @@ use datafusion::sql::sqlparser::ast::{Ident, ObjectName, ObjectNamePart, Query, 
 use self::expressions::Aliases;
 pub(super) use self::scope::find_field;
 use self::scope::{Column, Output, Scope, rename};
-use crate::Result;
-use crate::statement::relation_name;
+use crate::statement::{place, relation_name};
+use crate::{Error, Result};
 
 /// What planning needs to know of a resolved query.
 #[derive(Default)]
@@ -40,6 +40,9 @@ pub(super) struct Resolved {
     pub has_lateral: bool,
     /// Whether a subquery in an expression uses the columns of a query around it.
     pub has_correlation: bool,
+    pub has_cte: bool,
+    /// How many of its queries have an ORDER BY.
+    pub sorts: usize,
     /// How many levels deeper than its text the tree may have become.
     pub grown: usize,
 }
@@ -98,7 +101,9 @@ struct Resolver<'a> {
 impl Resolver<'_> {
     fn query(&mut self, query: &mut Query) -> Result<Vec<Output>> {
         let outer_tables = self.tables.len();
+        self.resolved.sorts += usize::from(query.order_by.is_some());
         if let Some(with) = &mut query.with {
+            self.resolved.has_cte = true;
             for cte in &mut with.cte_tables {
                 let name = cte.alias.name.value.clone();
                 if with.recursive
@@ -121,9 +126,21 @@ impl Resolver<'_> {
             body => {
                 let outputs = self.body(body)?;
                 if let Some(order_by) = &mut query.order_by {
+                    let known = self.resolved.unmatched.len();
                     self.within(&mut Scope::default(), |resolver| {
                         resolver.order_by(order_by, &[], &outputs)
                     })?;
+                    // DataFusion would add the column to one side.
+                    if let SetExpr::SetOperation { op, .. } = body
+                        && let Some([.., name]) =
+                            self.resolved.unmatched.get(known).map(Vec::as_slice)
+                    {
+                        let message = format!(
+                            "column {} does not exist in the result of the {op}",
+                            name.value
+                        );
+                        return Err(Error::invalid(message).with_place(place(name.span)));
+                    }
                 }
                 outputs
             }

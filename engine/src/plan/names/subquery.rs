@@ -84,7 +84,7 @@ impl Resolver<'_> {
         let fill = |sql, exprs: &[Expr]| Template { exprs, tables: &[] }.expr(sql);
         let count = fill("count(*)", &[])?;
         let (test, negated) = match expr {
-            Expr::Exists { subquery, negated } if is_correlated => {
+            Expr::Exists { subquery, negated } if is_correlated && self.is_plain(subquery) => {
                 let count = Expr::Subquery(self.rows(subquery, true)?.select(count, None));
                 (fill("$1 > 0", &[count])?, *negated)
             }
@@ -118,9 +118,20 @@ impl Resolver<'_> {
         Ok(())
     }
 
-    /// DataFusion loses a correlation inside a subquery in FROM, so such a query is edited in place.
+    /// Whether it only filters and projects.
+    fn is_plain(&self, query: &Query) -> bool {
+        query.body.as_select().is_some_and(|select| {
+            let shape = self.shape(&select.projection);
+            (query.limit_clause.is_none() && select.having.is_none())
+                && (select.qualify.is_none() && !matches!(select.distinct, Some(Distinct::On(_))))
+                && matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty())
+                && !(shape.has_aggregate || shape.has_window || shape.has_unnest)
+        })
+    }
+
+    /// A plain correlated query is edited in place, so that it stays one that is cheap to join.
     fn rows(&self, query: &Query, is_correlated: bool) -> Result<Rows> {
-        let query = match is_correlated {
+        let query = match is_correlated && self.is_plain(query) {
             true => query.clone(),
             false => {
                 let alias = table_alias("#rows", ["#value".to_owned()]);
@@ -129,16 +140,10 @@ impl Resolver<'_> {
                 Template { exprs: &[], tables }.query(sql)?
             }
         };
-        let refuse =
-            || unsupported("here, a correlated subquery that groups, limits or combines rows");
+        let refuse = || unsupported("here, a subquery of this form");
         let select = query.body.as_select().ok_or_else(refuse)?;
-        let shape = self.shape(&select.projection);
-        let is_plain = (query.limit_clause.is_none() && select.having.is_none())
-            && (select.qualify.is_none() && !matches!(select.distinct, Some(Distinct::On(_))))
-            && matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty())
-            && !(shape.has_aggregate || shape.has_window || shape.has_unnest);
         match select.projection.first() {
-            Some(SelectItem::ExprWithAlias { expr, .. }) if is_plain => Ok(Rows {
+            Some(SelectItem::ExprWithAlias { expr, .. }) => Ok(Rows {
                 column: expr.clone(),
                 width: select.projection.len(),
                 is_correlated,

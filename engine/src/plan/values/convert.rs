@@ -13,7 +13,7 @@ use arrow::datatypes::{
 };
 use arrow::error::ArrowError;
 use chrono::NaiveDateTime;
-use trawl_functions::as_text;
+use trawl_functions::{across_clocks, as_text};
 
 use super::{interval, read};
 use crate::plan::types::{HUGEINT, sql_name};
@@ -45,6 +45,7 @@ pub(super) fn check_none_lost(before: &dyn Array, after: &dyn Array, to: &str) -
 
 fn or_null(array: &ArrayRef, to: &DataType, tries: bool) -> Result<ArrayRef> {
     use DataType::*;
+    let array = &across_clocks(array, to)?;
     let through = |between: &DataType| cast(&cast(array, between)?, to);
     match (array.data_type(), to) {
         (from, _) if from == to => Ok(array.clone()),

@@ -34,7 +34,7 @@ pub(crate) fn canonical(text: &str) -> Option<String> {
 }
 
 /// Reads `1 day 2 hours`, `1.5h`, `1 day 02:00:00`, `3 days ago`, or a bare count of seconds.
-pub(super) fn read(text: &str) -> Option<Interval> {
+pub(crate) fn read(text: &str) -> Option<Interval> {
     let text = text.trim().to_lowercase();
     let (mut rest, is_past) = match text.strip_suffix(" ago") {
         Some(rest) => (rest.trim_end(), true),
