@@ -73,6 +73,10 @@ const REWORDINGS: &[(&str, &str)] = &[
         UNSUPPORTED_SUBQUERY,
     ),
     (
+        r"^Multiple recursive references to the same CTE",
+        "a recursive CTE can read itself only once, and a subquery can use its columns only in a filter or an aggregate of equal rows",
+    ),
+    (
         r"expression \(WindowFunction\)",
         "a window function cannot stand here; to filter on one, write QUALIFY",
     ),

@@ -34,6 +34,7 @@ mod operators;
 mod padded;
 mod provider;
 mod quantifiers;
+mod recursion;
 mod rules;
 mod series;
 pub(crate) mod shared;
@@ -221,6 +222,7 @@ impl Planner {
                     .map_err(|error| blame::locate(error, &tree.query.ast, &[], self))?;
                 (self.optimizer.optimize(plan, provider, |_, _| {}))
                     .and_then(in_lists::reveal)
+                    .and_then(recursion::admit_nulls)
                     .and_then(|plan| null_keys::extract(plan, provider))
                     .and_then(|plan| keys::in_operators(plan, &self.coercion.functions))
                     .map_err(|error| {
