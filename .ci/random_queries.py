@@ -263,7 +263,7 @@ class Queries:
         ]
         values = [
             f"(SELECT {self.pick('count(*); max(v)')} FROM ({rows}) x(v))",
-            f"(FROM ({rows}) x(v) ORDER BY v LIMIT 1)",
+            f"(FROM ({rows}) x(v) ORDER BY v LIMIT 1){self.pick('; ;  IS NULL')}",
         ]
         return self.random.choice(
             [

@@ -26,7 +26,7 @@ pub use self::aggregate::{first_of_group, in_window};
 pub use self::json::{declared_as, is_json, marked as marked_as_json, stored};
 pub use self::order::{has_twins, holds, is_misordered};
 pub use self::planner::Planner;
-pub use self::scalar::Addition;
+pub use self::scalar::{Addition, HUGEINT, needs_hugeint};
 use self::scalar::{Definition, Function, Session};
 pub use self::spelling::{as_text, calendar, push_decimal, push_float};
 pub use self::time::across_clocks;

@@ -9,7 +9,7 @@ use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::logical_expr::binary::binary_numeric_coercion;
 
 use crate::scalar::Param::*;
-use crate::scalar::{Binding, Call, Definition, Returns, convert, define, form};
+use crate::scalar::{Binding, Call, Definition, HUGEINT, Returns, convert, define, form};
 
 const TINYINT: Returns = Returns::Computed(|_| Ok(DataType::Int8));
 
@@ -116,8 +116,6 @@ pub(crate) const FUNCTIONS: &[Definition] = &[
     ),
 ];
 
-const HUGEINT: DataType = DataType::Decimal128(38, 0);
-
 /// An integer argument, in a type that holds any.
 fn wide(call: &Call, position: usize) -> Result<Decimal128Array> {
     Ok(convert(&call.array(position)?, &HUGEINT)?
@@ -135,7 +133,8 @@ fn whole(digits: ArrayRef) -> ArrayRef {
 }
 
 fn common_integer(binding: &Binding) -> Result<DataType> {
-    Ok(binary_numeric_coercion(&binding.types[0], &binding.types[1]).unwrap_or(HUGEINT))
+    let common = binary_numeric_coercion(&binding.types[0], &binding.types[1]);
+    Ok(common.filter(DataType::is_integer).unwrap_or(HUGEINT))
 }
 
 fn test(call: &Call, test: impl Fn(f64) -> bool) -> Result<ArrayRef> {

@@ -15,10 +15,11 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
     BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Subquery, Union,
-    WindowFunctionDefinition, binary_expr, cast,
+    WindowFunctionDefinition, binary_expr, cast, lit,
 };
 use datafusion::optimizer::analyzer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
+use trawl_functions::{HUGEINT, needs_hugeint};
 
 use super::common_type::{self, Operand};
 use super::keys::Keys;
@@ -122,6 +123,10 @@ impl Coercion {
                 self.keys(schema).window(&mut call.params)?;
             }
             let mut expr = stock.f_up(expr)?.data;
+            // DataFusion takes it for never NULL if its column is, though it may have no row.
+            if matches!(&expr, Expr::ScalarSubquery(it) if !has_one_row(&it.subquery)) {
+                expr = self.functions.call("#apart", vec![expr, lit(0_i64)])?;
+            }
             coalesce::flatten(&mut expr);
             name_cast_column(&mut expr)?;
             Ok(Transformed::yes(expr))
@@ -143,6 +148,9 @@ impl Coercion {
             [Duration(_) | Interval(_), _] if on_clocks && is_plus => (right, left),
             [Date32 | Timestamp(..), Date32 | Timestamp(..)] if on_clocks && !is_plus => {
                 return self.functions.call("#elapsed", vec![left, right]);
+            }
+            _ if needs_hugeint(&types) => {
+                return Ok(binary_expr(cast(left, HUGEINT), op, cast(right, HUGEINT)));
             }
             [of_left, of_right] => {
                 let term = |term, from| arguments::term(term, from, &self.zone);
@@ -207,6 +215,11 @@ impl Coercion {
                 Operator::Plus | Operator::Minus => {
                     *expr = self.sum(take(left), *op, take(right), schema)?;
                     Ok(())
+                }
+                Operator::Modulo
+                    if needs_hugeint([&left.get_type(schema)?, &right.get_type(schema)?]) =>
+                {
+                    unify(vec![left, right])
                 }
                 _ => Ok(()),
             },
@@ -326,8 +339,12 @@ impl Coercion {
                     .map(Expr::Column)
                     .collect();
                 let (qualifier, field) = plan.schema().qualified_field(position);
-                columns[position] = convert(take(&mut columns[position]), from)
-                    .alias_qualified(qualifier.cloned(), field.name());
+                let converted = convert(take(&mut columns[position]), from);
+                columns[position] = match outer {
+                    // Under the column's own name, DataFusion would select it twice for the join.
+                    Some(_) => converted.alias("#converted"),
+                    None => converted.alias_qualified(qualifier.cloned(), field.name()),
+                };
                 **plan = Arc::new(LogicalPlan::Projection(Projection::try_new(
                     columns,
                     Arc::clone(plan),
@@ -338,6 +355,15 @@ impl Coercion {
             }
         }
         Ok(())
+    }
+}
+
+fn has_one_row(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Projection(it) => has_one_row(&it.input),
+        LogicalPlan::Aggregate(it) => it.group_expr.is_empty(),
+        LogicalPlan::EmptyRelation(it) => it.produce_one_row,
+        _ => false,
     }
 }
 

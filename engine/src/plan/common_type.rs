@@ -10,6 +10,7 @@ use arrow::datatypes::{DataType, Field, IntervalUnit, TimeUnit};
 use datafusion::common::{DFSchema, ExprSchema, Result, ScalarValue};
 use datafusion::logical_expr::binary::type_union_coercion;
 use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
+use trawl_functions::{HUGEINT, needs_hugeint};
 
 use super::names::find_field;
 use super::{casts, values};
@@ -146,6 +147,9 @@ pub(super) fn choose(operands: &[Operand], zone: &Arc<str>) -> Option<DataType> 
     if types().any(DataType::is_nested) {
         return choose_nested(operands, zone);
     }
+    if needs_hugeint(types()) {
+        return Some(HUGEINT);
+    }
     if types().any(DataType::is_decimal) {
         // Text such as '100.25' need not fit the decimal that it is compared with.
         if types().any(|data_type| *data_type == DataType::Float64)
@@ -273,6 +277,7 @@ pub(super) fn convert(expr: Expr, from: &DataType, target: &DataType, zone: &Arc
             values::convert(expr, target, false)
         }
         (_, DataType::Time64(_)) if is_time_of_day(from) => cast(expr, target.clone()),
+        _ if *target == HUGEINT && from.is_integer() => cast(expr, HUGEINT),
         _ if target.is_string() && (from.is_floating() || from.is_temporal()) => {
             cast(casts::prepare(expr, from, target, zone), target.clone())
         }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, DFSchema, Result, ScalarValue, not_impl_err};
+use datafusion::common::{Column, DFSchema, ExprSchema, Result, ScalarValue, not_impl_err};
 use datafusion::functions_nested::expr_fn::make_array;
 use datafusion::logical_expr::expr::{
     AggregateFunctionParams, InList, InSubquery, SetComparison, WindowFunctionParams,
@@ -19,6 +19,8 @@ use datafusion::logical_expr::{
     Aggregate, BinaryExpr, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator,
     Projection, Sort, Subquery, WindowFrame, WindowFrameUnits, lit,
 };
+use datafusion::optimizer::eliminate_group_by_constant::EliminateGroupByConstant;
+use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::topk_aggregation::TopKAggregation;
 use datafusion::physical_plan::ExecutionPlan;
@@ -133,7 +135,7 @@ impl Keys<'_> {
             return Ok(());
         };
         let key = self.functions.call("#sort_key", vec![column.into()])?;
-        let keys = Projection::try_new(vec![key.alias("#compared")], rows)?;
+        let keys = Projection::try_new(vec![key.alias("#key")], rows)?;
         subquery.subquery = Arc::new(LogicalPlan::Projection(keys));
         self.wrap("#sort_key", value)
     }
@@ -344,6 +346,37 @@ pub(super) fn in_operators(plan: LogicalPlan, functions: &Functions) -> Result<L
             .map(Transformed::yes)
     })?;
     Ok(rewritten.data)
+}
+
+/// DataFusion's rule that drops a group key which follows from another. None follows from a column
+/// with twins: `1 / x` differs between the zeros.
+#[derive(Debug, Default)]
+pub(super) struct DropDerivedKeys(EliminateGroupByConstant);
+
+impl OptimizerRule for DropDerivedKeys {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        self.0.apply_order()
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        if let LogicalPlan::Aggregate(groups) = &plan
+            && (groups.group_expr.iter())
+                .filter(|key| !matches!(key, Expr::Column(_)))
+                .flat_map(Expr::column_refs)
+                .any(|column| (groups.input.schema().data_type(column)).is_ok_and(has_twins))
+        {
+            return Ok(Transformed::no(plan));
+        }
+        self.0.rewrite(plan, config)
+    }
 }
 
 /// DataFusion's rule for a limit over groups, kept from floats: to its table, no NaN equals another.

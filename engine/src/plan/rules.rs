@@ -21,6 +21,7 @@ pub(super) fn logical(functions: Arc<trawl_functions::Planner>) -> Vec<Arc<Logic
     let mended: [Arc<Logical>; _] = [
         Arc::new(null_keys::PlainKeys::default()),
         Arc::new(chains::FindJoinKeys::default()),
+        Arc::new(keys::DropDerivedKeys::default()),
     ];
     combine(&first, operands::optimizer().rules, &mended, Logical::name)
 }

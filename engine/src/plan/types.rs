@@ -2,20 +2,17 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, FieldRef, TimeUnit};
+use arrow::datatypes::{DataType, FieldRef, TimeUnit};
 use datafusion::common::Result;
 use datafusion::common::datatype::DataTypeExt;
 use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::sql::sqlparser::ast::{self, ExactNumberInfo, Spanned, TimezoneInfo};
-pub(crate) use trawl_functions::sql_name;
+pub(crate) use trawl_functions::{HUGEINT, sql_name};
 use trawl_options::{nearest, redact_url};
 
 use crate::Error;
 use crate::error::external;
 use crate::statement::place;
-
-/// What integers are summed into.
-pub(crate) const HUGEINT: DataType = DataType::Decimal128(DECIMAL128_MAX_PRECISION, 0);
 
 /// The types that DataFusion lacks, or maps differently.
 #[derive(Debug)]

@@ -62,10 +62,7 @@ impl Param {
             (Self::Text, _) => or_null(given.is_string(), T::Utf8View),
             (Self::Blob, _) => or_null(given.is_string() || given.is_binary(), T::BinaryView),
             (Self::Boolean, _) => or_null(*given == T::Boolean || given.is_integer(), T::Boolean),
-            (Self::Int, _) => or_null(
-                given.is_integer() || *given == T::Decimal128(38, 0),
-                T::Int64,
-            ),
+            (Self::Int, _) => or_null(given.is_integer() || *given == HUGEINT, T::Int64),
             (Self::Double, _) => or_null(given.is_numeric(), T::Float64),
             (Self::Whole, _) if given.is_integer() => Some(given.clone()),
             (Self::Whole, _) => or_null(false, T::Int64),
@@ -138,11 +135,25 @@ pub(crate) fn item_type(list: &DataType) -> Option<&DataType> {
     }
 }
 
+/// What integers are summed into.
+pub const HUGEINT: DataType = DataType::Decimal128(38, 0);
+
+/// For a UBIGINT beside a signed integer. DataFusion's narrower decimal would not divide as an integer.
+pub fn needs_hugeint<'a>(types: impl IntoIterator<Item = &'a DataType> + Clone) -> bool {
+    let types = || types.clone().into_iter();
+    types().all(|it| it.is_integer() || it.is_null())
+        && types().any(|it| *it == DataType::UInt64)
+        && types().any(DataType::is_signed_integer)
+}
+
 /// DataFusion would make a decimal of a double, and nanoseconds, which end in 2262, of a date.
 pub(crate) fn common_type(a: DataType, b: &DataType, session: &Session) -> Option<DataType> {
     let either = |test: fn(&DataType) -> bool| test(&a) || test(b);
     if a == *b || either(DataType::is_null) {
         return Some(if a.is_null() { b.clone() } else { a });
+    }
+    if needs_hugeint([&a, b]) {
+        return Some(HUGEINT);
     }
     if either(DataType::is_floating) && either(DataType::is_decimal) {
         return Some(if either(|it| *it == DataType::Float64) {

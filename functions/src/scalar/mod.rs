@@ -28,6 +28,7 @@ pub(crate) use self::alias::add_aliases;
 pub(crate) use self::bounded::{ITEM_BYTES, add_bounds, as_floats, check_sizes};
 pub(crate) use self::call::{Call, Column, Compiled, convert};
 pub(crate) use self::form::{Binding, Form, Param, Returns, common_type, form, item_type, list_of};
+pub use self::form::{HUGEINT, needs_hugeint};
 pub use self::wrapper::Addition;
 use crate::sql_name;
 

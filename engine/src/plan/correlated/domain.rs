@@ -12,8 +12,11 @@ use datafusion::logical_expr::{
     Aggregate, Distinct, Expr, FetchType, Join, JoinType, Limit, LogicalPlan, LogicalPlanBuilder,
     SkipType, SortExpr, SubqueryAlias, Union, Window, WindowFrame, lit, when,
 };
+use trawl_functions::Planner as Functions;
 
+use super::Untangler;
 use super::outer::{self, Replacements};
+use super::twins::Outer;
 use crate::error::external;
 use crate::plan::build::{
     as_named, change_calls, columns, exprs, filtered, joined, project, same, windowed,
@@ -34,10 +37,15 @@ impl Tally {
         Column::new_unqualified(format!("#outer_{number}"))
     }
 
-    /// Only `columns` of `rows`, under new names.
-    pub fn renamed(&self, rows: LogicalPlan, columns: &[Column]) -> Result<Keyed> {
-        let keys: Vec<_> = columns.iter().map(|_| self.column()).collect();
-        let rows = project(rows, as_named(exprs(columns), keys.clone()))?;
+    /// Only `values` of `rows`, under new names.
+    pub fn renamed(
+        &self,
+        rows: LogicalPlan,
+        values: impl IntoIterator<Item = Expr>,
+    ) -> Result<Keyed> {
+        let values: Vec<_> = values.into_iter().collect();
+        let keys: Vec<_> = values.iter().map(|_| self.column()).collect();
+        let rows = project(rows, as_named(values, keys.clone()))?;
         Ok(Keyed { rows, keys })
     }
 
@@ -59,35 +67,49 @@ pub(super) struct Keyed {
 }
 
 pub(super) struct Domain<'a> {
-    outer: Vec<Column>,
-    /// Their distinct values.
+    outer: Vec<Outer>,
+    /// The distinct values of their keys.
     values: LogicalPlan,
     tally: &'a Tally,
+    functions: &'a Functions,
 }
 
 impl<'a> Domain<'a> {
     /// Of the outer columns of `query`, which `rows` has.
-    pub fn new(rows: &LogicalPlan, query: &LogicalPlan, tally: &'a Tally) -> Result<Self> {
-        let outer: Vec<_> = outer::columns(query)?.into_iter().collect();
-        let values = project(rows.clone(), exprs(&outer))?;
-        let values = LogicalPlan::Distinct(Distinct::All(Arc::new(values)));
-        Ok(Self {
-            outer,
-            values,
-            tally,
-        })
+    pub fn new(rows: &LogicalPlan, query: &LogicalPlan, by: Untangler<'a>) -> Result<Self> {
+        let outer = (outer::columns(query)?.into_iter()).map(|it| Outer::new(it, rows.schema()));
+        let mut domain = Self {
+            outer: outer.collect::<Result<_>>()?,
+            values: LogicalPlan::default(),
+            tally: by.tally,
+            functions: by.functions,
+        };
+        let keys = by.tally.renamed(rows.clone(), domain.keys()?)?.rows;
+        domain.values = LogicalPlan::Distinct(Distinct::All(Arc::new(keys)));
+        Ok(domain)
     }
 
-    pub fn outer(&self) -> &[Column] {
-        &self.outer
+    /// Of an outer row.
+    pub fn keys(&self) -> Result<Vec<Expr>> {
+        self.keys_from(|column| Ok(column.clone().into()))
+    }
+
+    /// The same, with each column as `named` names it.
+    pub fn keys_from(&self, named: impl Fn(&Column) -> Result<Expr>) -> Result<Vec<Expr>> {
+        let keys = (self.outer.iter()).map(|it| it.keys(named(&it.column)?, self.functions));
+        Ok(keys.collect::<Result<Vec<_>>>()?.concat())
     }
 
     fn values(&self) -> Result<Keyed> {
-        (self.tally).renamed(self.tally.copy(&self.values)?, &self.outer)
+        (self.tally).renamed(
+            self.tally.copy(&self.values)?,
+            columns(self.values.schema()),
+        )
     }
 
     fn is_used_by(&self, plan: &LogicalPlan) -> Result<bool> {
-        Ok((outer::columns(plan)?.iter()).any(|column| self.outer.contains(column)))
+        let used = outer::columns(plan)?;
+        Ok(self.outer.iter().any(|it| used.contains(&it.column)))
     }
 
     /// It has the columns of `plan`, and then the keys.
@@ -160,10 +182,14 @@ impl<'a> Domain<'a> {
 
     /// The keys of `all` for the outer columns: as they are, and as a subquery names them.
     fn replacements(&self, all: &Keyed) -> Result<[Replacements; 2]> {
-        let of = |keys: Vec<Expr>| self.outer.iter().cloned().zip(keys).collect();
+        let of = |keys: Vec<Expr>| -> Result<Replacements> {
+            let keys = &mut keys.into_iter();
+            let pair = |it: &Outer| Ok((it.column.clone(), it.value(keys)?));
+            self.outer.iter().map(pair).collect()
+        };
         let references = (all.keys.iter()).map(|key| outer::reference(key, all.rows.schema()));
         let references = references.collect::<Result<_>>()?;
-        Ok([of(exprs(&all.keys).collect()), of(references)])
+        Ok([of(exprs(&all.keys).collect())?, of(references)?])
     }
 
     /// `plan` with the keys of `all` in its expressions. Its inputs stay as they are.
@@ -254,7 +280,9 @@ impl<'a> Domain<'a> {
     }
 
     fn union(&self, union: &Union) -> Result<Keyed> {
-        let keys: Vec<_> = self.outer.iter().map(|_| self.tally.column()).collect();
+        let keys: Vec<_> = (self.values.schema().iter())
+            .map(|_| self.tally.column())
+            .collect();
         let names = [union.schema.columns(), keys.clone()].concat();
         let side = |input: &Arc<LogicalPlan>| {
             let rows = self.beneath(input)?.rows;

@@ -7,6 +7,7 @@
 mod domain;
 mod outer;
 mod plain;
+mod twins;
 
 use std::sync::Arc;
 
@@ -20,7 +21,7 @@ use datafusion::logical_expr::{
 use trawl_functions::Planner as Functions;
 
 use self::domain::{Domain, Keyed, Tally};
-use super::build::{columns, filtered, joined, project, same, windowed};
+use super::build::{columns, exprs, filtered, joined, project, same, windowed};
 use super::shared;
 use crate::statement::depth;
 
@@ -85,9 +86,9 @@ impl Untangler<'_> {
             return not_impl_err!("here, a table that uses these outer columns");
         }
         let left = shared::repeatable(Arc::unwrap_or_clone(join.left))?;
-        let domain = Domain::new(&left, &join.right, self.tally)?;
+        let domain = Domain::new(&left, &join.right, self)?;
         let right = domain.beneath(&join.right)?;
-        let condition = same(domain.outer(), &right.keys).into_iter();
+        let condition = same(&domain.keys()?, &right.keys).into_iter();
         let condition = condition.chain(join.filter).reduce(Expr::and);
         let both = joined(left, right.rows, join.join_type, condition)?;
         project(both, columns(&join.schema))
@@ -143,7 +144,7 @@ impl Untangler<'_> {
         let Ok([value]) = <[Column; 1]>::try_from(query.schema().columns()) else {
             return not_impl_err!("a subquery of several columns as a value");
         };
-        let domain = Domain::new(rows, query, self.tally)?;
+        let domain = Domain::new(rows, query, self)?;
         let Keyed { mut rows, keys } = domain.beneath(query)?;
         if query.max_rows().is_none_or(|most| most > 1) {
             let count = self.tally.column();
@@ -159,21 +160,20 @@ impl Untangler<'_> {
         }
         let mut shown = keys;
         shown.push(value);
-        let Keyed { rows, mut keys } = self.tally.renamed(rows, &shown)?;
+        let Keyed { rows, mut keys } = self.tally.renamed(rows, exprs(&shown))?;
         let name = keys.remove(keys.len() - 1);
-        Ok((rows, same(domain.outer(), &keys), name))
+        Ok((rows, same(&domain.keys()?, &keys), name))
     }
 
     /// For IN, EXISTS, ANY and ALL. All that is left of the correlation is one filter at the top.
     fn make_plain(self, rows: &LogicalPlan, subquery: &mut Subquery) -> Result<()> {
-        let domain = Domain::new(rows, &subquery.subquery, self.tally)?;
+        let domain = Domain::new(rows, &subquery.subquery, self)?;
         let all = domain.beneath(&subquery.subquery)?;
-        let references = (domain.outer().iter()).map(|it| outer::reference(it, rows.schema()));
-        let references = references.collect::<Result<Vec<_>>>()?;
-        let condition = same(&references, &all.keys).unwrap_or(lit(true));
+        let keys = domain.keys_from(|column| outer::reference(column, rows.schema()))?;
+        let condition = same(&keys, &all.keys).unwrap_or(lit(true));
         let matching = filtered(all.rows, condition)?;
         subquery.subquery = project(matching, columns(subquery.subquery.schema()))?.into();
-        subquery.outer_ref_columns = references;
+        subquery.outer_ref_columns = subquery.subquery.all_out_ref_exprs();
         Ok(())
     }
 }
