@@ -4,7 +4,7 @@
 use std::convert::Infallible;
 use std::ops::ControlFlow;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{self as logical, ExprSchemable, lit};
 use datafusion::sql::planner::{PlannerContext, SqlToRel};
@@ -39,8 +39,14 @@ fn is_among(names: &str, name: &str) -> bool {
 
 /// Gives an operator's literal `operand` its type.
 pub(super) fn adapt(operand: &mut logical::Expr, other: &logical::Expr, schema: &DFSchema) {
-    let Some(value @ ScalarValue::Int64(Some(number))) = operand.as_literal() else {
-        return;
+    let (value, number) = match operand.as_literal() {
+        Some(value @ ScalarValue::Int64(Some(number))) => (value, number),
+        // An integer of more than 64 bits.
+        Some(&ScalarValue::Decimal128(number, 19.., 0)) => {
+            *operand = lit(ScalarValue::Decimal128(number, DECIMAL128_MAX_PRECISION, 0));
+            return;
+        }
+        _ => return,
     };
     let met = match other.as_literal() {
         Some(ScalarValue::Int64(_)) => DataType::Null,

@@ -138,12 +138,12 @@ pub(crate) fn item_type(list: &DataType) -> Option<&DataType> {
 /// What integers are summed into.
 pub const HUGEINT: DataType = DataType::Decimal128(38, 0);
 
-/// For a UBIGINT beside a signed integer. DataFusion's narrower decimal would not divide as an integer.
+/// For integers that no other integer type holds. DataFusion's narrower decimal would not divide as one.
 pub fn needs_hugeint<'a>(types: impl IntoIterator<Item = &'a DataType> + Clone) -> bool {
     let types = || types.clone().into_iter();
-    types().all(|it| it.is_integer() || it.is_null())
-        && types().any(|it| *it == DataType::UInt64)
-        && types().any(DataType::is_signed_integer)
+    let has = |wanted: DataType| types().any(|it| *it == wanted);
+    types().all(|it| it.is_integer() || it.is_null() || *it == HUGEINT)
+        && (has(HUGEINT) || (has(DataType::UInt64) && types().any(DataType::is_signed_integer)))
 }
 
 /// DataFusion would make a decimal of a double, and nanoseconds, which end in 2262, of a date.
