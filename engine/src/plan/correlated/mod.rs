@@ -172,7 +172,11 @@ impl Untangler<'_> {
         let keys = domain.keys_from(|column| outer::reference(column, rows.schema()))?;
         let condition = same(&keys, &all.keys).unwrap_or(lit(true));
         let matching = filtered(all.rows, condition)?;
-        subquery.subquery = project(matching, columns(subquery.subquery.schema()))?.into();
+        // Under an OR, DataFusion would select a column twice if it were named after a call.
+        let shown = self
+            .tally
+            .renamed(matching, columns(subquery.subquery.schema()))?;
+        subquery.subquery = shown.rows.into();
         subquery.outer_ref_columns = subquery.subquery.all_out_ref_exprs();
         Ok(())
     }
