@@ -23,7 +23,7 @@ use trawl_functions::{HUGEINT, needs_hugeint};
 
 use super::common_type::{self, Operand};
 use super::keys::Keys;
-use super::{arguments, casts, coalesce, frames, lambdas, literals, nan};
+use super::{arguments, casts, coalesce, frames, lambdas, literals, nan, uuids};
 use crate::functions::{Arithmetic, retime};
 
 /// Functions whose arguments must have one type.
@@ -69,6 +69,7 @@ impl Coercion {
             }
             LogicalPlan::Values(rows) => rows.values.iter_mut().flatten().for_each(literals::fold),
             LogicalPlan::Union(union) => {
+                uuids::meet_in_union(&mut union.inputs)?;
                 self.unify_columns(union.inputs.iter_mut().collect(), None)?;
                 // The stock rule starts from the union's own types, which may be out of date.
                 *union = Union::try_new_with_loose_types(take(&mut union.inputs))?;
@@ -76,9 +77,17 @@ impl Coercion {
             _ => {}
         }
         let (names, width) = (NamePreserver::new(&plan), plan.schema().fields().len());
+        let makes_columns = matches!(
+            plan,
+            LogicalPlan::Projection(_) | LogicalPlan::Aggregate(_) | LogicalPlan::Window(_)
+        );
         let coerce = |expr| {
             let name = names.save(&expr);
-            Ok(Transformed::yes(name.restore(self.expr(expr, &schema)?)))
+            let expr = name.restore(self.expr(expr, &schema)?);
+            Ok(Transformed::yes(match makes_columns {
+                true => uuids::noted(expr, &schema),
+                false => expr,
+            }))
         };
         let plan = plan.map_expressions(|expr| match expr {
             // Its members are the columns.
@@ -129,6 +138,7 @@ impl Coercion {
             }
             coalesce::flatten(&mut expr);
             name_cast_column(&mut expr)?;
+            uuids::end_at_cast(&mut expr, schema);
             Ok(Transformed::yes(expr))
         })?;
         Ok(coerced.data)
@@ -186,6 +196,7 @@ impl Coercion {
             common_type::read_literals(&mut exprs, schema, |t| {
                 t.is_numeric() || is_day_or_time(t)
             })?;
+            uuids::meet(&mut exprs, schema)?;
             unify(exprs)
         };
         let compare = |mut exprs: Vec<&mut Expr>| {
@@ -198,7 +209,7 @@ impl Coercion {
                 }
             }
             common_type::read_literals(&mut exprs, schema, is_day_or_time)?;
-            common_type::read_uuids(&mut exprs, schema);
+            uuids::meet(&mut exprs, schema)?;
             common_type::clamp_times(&mut exprs, schema)?;
             unify(exprs)
         };
@@ -251,6 +262,7 @@ impl Coercion {
                 results.splice(..0, case.else_expr.as_deref_mut());
                 if let Some(operand) = &mut case.expr {
                     tests.push(operand);
+                    uuids::meet(&mut tests, schema)?;
                     unify(tests)?;
                 }
                 combine(results)
@@ -270,6 +282,12 @@ impl Coercion {
             }
             Expr::ScalarFunction(ScalarFunction { func, args }) => match func.name() {
                 name if COMBINING.contains(&name) => combine(args.iter_mut().collect()),
+                "nullif" => {
+                    if let Some(case) = uuids::null_if(args, schema)? {
+                        *expr = self.coerced(case, schema)?;
+                    }
+                    Ok(())
+                }
                 "to_char" => arguments::check_to_char(args).and_then(|()| in_zone(&mut args[0])),
                 name if CALENDAR.contains(&name) => args.iter_mut().try_for_each(in_zone),
                 _ => Ok(()),
@@ -296,6 +314,7 @@ impl Coercion {
         subquery: &mut Subquery,
         schema: &DFSchema,
     ) -> Result<()> {
+        uuids::compare_with_rows(expr, &mut subquery.subquery, schema)?;
         let outer = (expr.get_type(schema)?, common_type::is_constant(expr));
         self.unify_columns(vec![&mut subquery.subquery], Some((expr, outer)))
     }

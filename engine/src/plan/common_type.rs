@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, IntervalUnit, TimeUnit};
-use datafusion::common::{DFSchema, ExprSchema, Result, ScalarValue};
+use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::binary::type_union_coercion;
 use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
 use trawl_functions::{HUGEINT, needs_hugeint};
@@ -67,26 +67,6 @@ pub(super) fn read_literals(
         }
     }
     Ok(())
-}
-
-/// Spells each text literal as a UUID is spelt, if it is compared with one.
-pub(super) fn read_uuids(exprs: &mut [&mut Expr], schema: &DFSchema) {
-    let is_uuid = |expr: &&mut Expr| match &**expr {
-        Expr::Column(column) => {
-            (schema.field_from_column(column)).is_ok_and(|field| values::is_uuid(field))
-        }
-        Expr::ScalarFunction(call) => matches!(call.name(), "#uuid" | "#try_uuid"),
-        _ => false,
-    };
-    if !exprs.iter().any(is_uuid) {
-        return;
-    }
-    for expr in exprs {
-        let text = expr.as_literal().and_then(|value| value.try_as_str()?);
-        if let Some(Ok(uuid)) = text.map(uuid::Uuid::try_parse) {
-            **expr = lit(uuid.to_string());
-        }
-    }
 }
 
 /// Where nanoseconds are compared, a constant beyond their range becomes the end of that range.

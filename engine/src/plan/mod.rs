@@ -42,6 +42,7 @@ mod summary;
 mod tree;
 pub(crate) mod types;
 mod union_tags;
+mod uuids;
 pub(crate) mod values;
 mod whole_table;
 mod wide;

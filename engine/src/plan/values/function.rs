@@ -26,6 +26,8 @@ pub(crate) enum Builtin {
     Cast,
     Json,
     Uuid,
+    /// Like `Uuid`, but other text stays as it is.
+    RespellUuid,
     MultiplyInterval,
     DivideInterval,
     /// `text[first:last]`
@@ -42,6 +44,7 @@ impl Builtin {
             (Self::Json, true) => "#try_json",
             (Self::Uuid, false) => "#uuid",
             (Self::Uuid, true) => "#try_uuid",
+            (Self::RespellUuid, _) => "#respell_uuid",
             (Self::MultiplyInterval, _) => "#multiply_interval",
             (Self::DivideInterval, _) => "#divide_interval",
             (Self::Slice, _) => "#slice",
@@ -50,7 +53,7 @@ impl Builtin {
 
     fn function(self, tries: bool) -> ScalarUDF {
         let arity = match self {
-            Self::Json | Self::Uuid => 1,
+            Self::Json | Self::Uuid | Self::RespellUuid => 1,
             Self::Cast | Self::Slice => 3,
             _ => 2,
         };
@@ -65,8 +68,9 @@ impl Builtin {
 pub(in crate::plan) fn functions() -> impl Iterator<Item = Arc<ScalarUDF>> {
     use Builtin::*;
     let casts = [Cast, Json, Uuid].into_iter();
+    let others = [RespellUuid, MultiplyInterval, DivideInterval, Slice];
     (casts.flat_map(|cast| [cast.function(false), cast.function(true)]))
-        .chain([MultiplyInterval, DivideInterval, Slice].map(|other| other.function(false)))
+        .chain(others.map(|other| other.function(false)))
         .map(Arc::new)
 }
 
@@ -97,6 +101,14 @@ pub(crate) fn is_uuid(field: &Field) -> bool {
 
 pub(in crate::plan) fn uuid(text: Expr) -> Expr {
     Builtin::Uuid.function(false).call(vec![text])
+}
+
+pub(in crate::plan) fn respell_uuid(text: Expr) -> Expr {
+    Builtin::RespellUuid.function(false).call(vec![text])
+}
+
+pub(in crate::plan) fn spell_uuid(text: &str) -> Option<String> {
+    Some(uuid::Uuid::try_parse(text).ok()?.to_string())
 }
 
 /// `how` is one of the two that take an interval.
@@ -138,8 +150,9 @@ impl Function {
         match self.builtin {
             Builtin::Cast => Ok(arrays::convert(&args[0], to, self.tries)?),
             Builtin::Json => check("JSON", |text| is_json(text).then(|| text.to_owned())),
-            Builtin::Uuid => check("UUID", |text| {
-                Some(uuid::Uuid::try_parse(text).ok()?.to_string())
+            Builtin::Uuid => check("UUID", spell_uuid),
+            Builtin::RespellUuid => check("UUID", |text| {
+                spell_uuid(text).or_else(|| Some(text.to_owned()))
             }),
             Builtin::Slice => {
                 let (texts, ends) = (as_text(&args[0])?, as_int64_array(&args[1])?);
@@ -186,7 +199,9 @@ impl ScalarUDFImpl for Function {
             Builtin::Json if from.is_nested() || from.is_temporal() => {
                 plan_err!("only text, numbers and booleans are cast to JSON; write to_json(…)")
             }
-            Builtin::Json | Builtin::Uuid | Builtin::Slice => Ok(DataType::Utf8),
+            Builtin::Json | Builtin::Uuid | Builtin::RespellUuid | Builtin::Slice => {
+                Ok(DataType::Utf8)
+            }
             _ => Ok(from.clone()),
         }
     }
