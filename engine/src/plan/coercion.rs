@@ -122,6 +122,7 @@ impl Coercion {
             other => Ok(Transformed::no(other)),
         };
         let coerced = expr.transform_down_up(down, |mut expr| {
+            common_type::widen_mixed_signs(&mut expr, schema)?;
             self.before(&mut expr, schema)?;
             if let Expr::WindowFunction(call) = &mut expr {
                 if let Some(key) = call.params.order_by.first_mut() {
@@ -461,17 +462,6 @@ fn make_exact(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
         {
             let days = [*left, *right].map(|date| cast(date, DataType::Int64));
             Transformed::yes(Arithmetic::Subtract.call(days.into()))
-        }
-        // The optimizer puts a zero in the place of its product, whatever the product's scale.
-        Expr::BinaryExpr(BinaryExpr {
-            ref left,
-            op: Operator::Multiply,
-            ref right,
-        }) if (common_type::is_constant(left) || common_type::is_constant(right))
-            && let product @ (DataType::Decimal128(..) | DataType::Decimal256(..)) =
-                expr.get_type(schema)? =>
-        {
-            Transformed::yes(cast(expr, product))
         }
         Expr::WindowFunction(mut call) => {
             if let (WindowFunctionDefinition::AggregateUDF(function), [first, ..]) =

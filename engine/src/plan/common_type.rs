@@ -9,7 +9,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, IntervalUnit, TimeUnit};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::binary::type_union_coercion;
-use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, cast, lit};
 use trawl_functions::{HUGEINT, needs_hugeint};
 
 use super::names::find_field;
@@ -33,6 +33,42 @@ pub(super) fn unify<'a>(
     };
     for (expr, (from, _)) in exprs.into_iter().zip(&operands) {
         *expr = convert(std::mem::take(expr), from, &target, zone);
+    }
+    Ok(())
+}
+
+/// In DuckDB, arithmetic on an unsigned integer and a signed one that cannot hold it is done in BIGINT.
+pub(super) fn widen_mixed_signs(expr: &mut Expr, schema: &DFSchema) -> Result<()> {
+    use DataType::{Int8, Int16, UInt8, UInt16};
+    use Operator::*;
+    let operands = match expr {
+        Expr::BinaryExpr(BinaryExpr {
+            left,
+            op:
+                Plus | Minus | Multiply | Modulo | BitwiseAnd | BitwiseOr | BitwiseShiftLeft
+                | BitwiseShiftRight,
+            right,
+        }) => [&mut **left, &mut **right],
+        Expr::ScalarFunction(call) if matches!(call.name(), "integer_divide" | "mod" | "xor") => {
+            let [left, right] = &mut call.args[..] else {
+                return Ok(());
+            };
+            [left, right]
+        }
+        _ => return Ok(()),
+    };
+    // Chains grow on the left, where a type costs most. Wider pairs need no help.
+    let others: &[DataType] = match operands[1].get_type(schema)? {
+        Int8 => &[UInt8, UInt16],
+        Int16 => &[UInt16],
+        UInt8 => &[Int8],
+        UInt16 => &[Int8, Int16],
+        _ => return Ok(()),
+    };
+    if others.contains(&operands[0].get_type(schema)?) {
+        for operand in operands {
+            *operand = cast(std::mem::take(operand), DataType::Int64);
+        }
     }
     Ok(())
 }

@@ -15,6 +15,7 @@ mod conversion;
 mod correlated;
 mod frames;
 mod growth;
+mod hidden;
 mod hoist;
 mod in_lists;
 mod inner_order;
@@ -222,7 +223,7 @@ impl Planner {
                     .execute_and_check(plan, self.state.config_options(), |_, _| {})
                     .map_err(|error| blame::locate(error, &tree.query.ast, &[], self))?;
                 (self.optimizer.optimize(plan, provider, |_, _| {}))
-                    .and_then(in_lists::reveal)
+                    .and_then(hidden::reveal)
                     .and_then(recursion::admit_nulls)
                     .and_then(|plan| null_keys::extract(plan, provider))
                     .and_then(|plan| keys::in_operators(plan, &self.coercion.functions))

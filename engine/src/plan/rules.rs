@@ -8,14 +8,14 @@ use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 
 use super::namesakes::PushFilters;
 use super::one_stream::UnlessOneStream;
-use super::{chains, in_lists, keys, lambdas, lost_order, null_keys, operands, padded, union_tags};
+use super::{chains, hidden, keys, lambdas, lost_order, null_keys, operands, padded, union_tags};
 
 type Logical = dyn OptimizerRule + Send + Sync;
 type Physical = dyn PhysicalOptimizerRule + Send + Sync;
 
 pub(super) fn logical(functions: Arc<trawl_functions::Planner>) -> Vec<Arc<Logical>> {
     let first: [Arc<Logical>; _] = [
-        Arc::new(in_lists::HideLists(functions)),
+        Arc::new(hidden::Hide(functions)),
         Arc::new(chains::FlattenUnions),
     ];
     let mended: [Arc<Logical>; _] = [
