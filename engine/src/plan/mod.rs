@@ -13,6 +13,7 @@ mod common_type;
 mod computed_keys;
 mod conversion;
 mod correlated;
+mod extracted;
 mod frames;
 mod growth;
 mod hidden;
@@ -223,6 +224,7 @@ impl Planner {
                     .execute_and_check(plan, self.state.config_options(), |_, _| {})
                     .map_err(|error| blame::locate(error, &tree.query.ast, &[], self))?;
                 (self.optimizer.optimize(plan, provider, |_, _| {}))
+                    .and_then(extracted::check)
                     .and_then(hidden::reveal)
                     .and_then(recursion::admit_nulls)
                     .and_then(|plan| null_keys::extract(plan, provider))
