@@ -3,15 +3,14 @@
 use std::mem::take;
 use std::sync::Arc;
 
+use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, lit};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use trawl_functions::Planner as Functions;
 
-use super::common_type::is_constant;
-use super::in_lists;
+use super::{in_lists, products};
 
 /// The second argument of `#apart` in those calls.
 const MARK: i64 = -1;
@@ -34,37 +33,17 @@ impl OptimizerRule for Hide {
         plan: LogicalPlan,
         _: &dyn OptimizerConfig,
     ) -> Result<Transformed<LogicalPlan>> {
+        let wanted = |part: &Expr| in_lists::is_junction(part) || products::is_exposed(part);
+        let columns = products::columns(&plan)?;
         let in_part = |mut part: Expr| {
             in_lists::hide_clashes(&self.0, &mut part)?;
-            if may_become_zero(&part)
-                && let Expr::BinaryExpr(BinaryExpr { left, right, .. }) = &mut part
-            {
-                hide(&self.0, if is_constant(left) { right } else { left })?;
+            if let Some(columns) = &columns {
+                products::hide_operands(&self.0, &mut part, columns)?;
             }
             Ok(Transformed::yes(part))
         };
-        let wanted = |part: &Expr| in_lists::is_junction(part) || may_become_zero(part);
         rewrite(plan, wanted, |expr| expr.transform_down(in_part).data())
     }
-}
-
-/// Of a decimal that cannot be NULL, `x % 1` would become zero, and `x * 0` a zero of another scale.
-/// What is hidden can be NULL.
-fn may_become_zero(expr: &Expr) -> bool {
-    let Expr::BinaryExpr(BinaryExpr {
-        left,
-        op: Operator::Multiply | Operator::Modulo,
-        right,
-    }) = expr
-    else {
-        return false;
-    };
-    let (constant, other) = match (is_constant(left), is_constant(right)) {
-        (true, false) => (left, right),
-        (false, true) => (right, left),
-        _ => return false,
-    };
-    !is_hidden(other) && (constant.get_type(&DFSchema::empty())).is_ok_and(|it| it.is_decimal())
 }
 
 pub(super) fn hide(functions: &Functions, expr: &mut Expr) -> Result<()> {
@@ -72,7 +51,7 @@ pub(super) fn hide(functions: &Functions, expr: &mut Expr) -> Result<()> {
     Ok(())
 }
 
-fn is_hidden(expr: &Expr) -> bool {
+pub(super) fn is_hidden(expr: &Expr) -> bool {
     matches!(expr, Expr::ScalarFunction(call) if call.name() == "#apart" && call.args[1] == lit(MARK))
 }
 
@@ -97,7 +76,7 @@ fn rewrite(
     })
 }
 
-/// For a plan that is optimized, so that a scan can prune on every list.
+/// For a plan that is optimized, so that a scan sees every filter as it is.
 pub(super) fn reveal(plan: LogicalPlan) -> Result<LogicalPlan> {
     let reveal = |part: Expr| {
         Ok(match (is_hidden(&part), part) {

@@ -34,6 +34,7 @@ mod one_stream;
 mod operands;
 mod operators;
 mod padded;
+mod products;
 mod provider;
 mod quantifiers;
 mod recursion;
