@@ -20,6 +20,8 @@ const RESERVE_BYTES: usize = 1 << 20;
 const USUAL_VALUE_BYTES: usize = 20;
 /// What clients take in one message.
 const LIMIT_BYTES: usize = 1 << 30;
+/// Enough for the longest decimal: 77 digits, and the 128 zeros of the lowest scale.
+const NUMERIC_GROUPS: usize = 52;
 
 /// Appends the value in a row, which is not NULL.
 type Push<'a> = Box<dyn Fn(usize, &mut Vec<u8>) -> Result<()> + 'a>;
@@ -297,8 +299,7 @@ fn as_binary(array: &dyn Array) -> Result<Push<'_>> {
         DataType::Float32 => fixed::<Float32Type, _>(array, |it| Ok(it.to_be_bytes())),
         DataType::Float64 => fixed::<Float64Type, _>(array, |it| Ok(it.to_be_bytes())),
         DataType::Decimal128(..) | DataType::Decimal256(..) => mended(array, |out, start| {
-            let text = out.split_off(start);
-            push_numeric(&text, out);
+            mend_numeric(out, start);
             Ok(())
         })?,
         DataType::LargeBinary => {
@@ -350,23 +351,33 @@ fn too_far() -> Failure {
 }
 
 /// From `-12345.6`: digits in base 10,000, counted from the point.
-fn push_numeric(text: &[u8], out: &mut Vec<u8>) {
-    let unsigned = text.strip_prefix(b"-");
-    let mut parts = unsigned.unwrap_or(text).split(|&byte| byte == b'.');
+fn mend_numeric(out: &mut Vec<u8>, start: usize) {
+    let is_negative = out[start] == b'-';
+    let mut parts = out[start + usize::from(is_negative)..].split(|&byte| byte == b'.');
     let (whole, fraction) = (parts.next().unwrap_or(&[]), parts.next().unwrap_or(&[]));
     let number = |digits: &[u8]| (digits.iter()).fold(0, |sum, it| sum * 10 + i16::from(it - b'0'));
-    let padded = |digits: &[u8]| number(digits) * 10_i16.pow(4 - digits.len() as u32);
-    let groups = whole.rchunks(4).rev().map(number);
-    let groups: Vec<_> = groups.chain(fraction.chunks(4).map(padded)).collect();
-    let first = groups.iter().position(|&group| group != 0);
-    let end = groups.iter().rposition(|&group| group != 0);
-    let (kept, weight) = first.zip(end).map_or((&[][..], 0), |(first, last)| {
-        let weight = whole.len().div_ceil(4) as i16 - 1 - first as i16;
-        (&groups[first..=last], weight)
+    let (mut groups, mut count) = ([0; NUMERIC_GROUPS], 0);
+    for digits in whole.rchunks(4).rev() {
+        groups[count] = number(digits);
+        count += 1;
+    }
+    let point = count as i16;
+    for digits in fraction.chunks(4) {
+        groups[count] = number(digits) * 10_i16.pow(4 - digits.len() as u32);
+        count += 1;
+    }
+    let first = groups[..count].iter().position(|&group| group != 0);
+    let last = groups[..count].iter().rposition(|&group| group != 0);
+    let (kept, weight) = first.zip(last).map_or((&[][..], 0), |(first, last)| {
+        (&groups[first..=last], point - 1 - first as i16)
     });
-    let sign = if unsigned.is_some() { 0x4000 } else { 0 };
+    let sign = if is_negative { 0x4000 } else { 0 };
     let head = [kept.len() as i16, weight, sign, fraction.len() as i16];
-    out.extend(head.iter().chain(kept).flat_map(|it| it.to_be_bytes()));
+    out.truncate(start);
+    out.extend_from_slice(head.map(i16::to_be_bytes).as_flattened());
+    for group in kept {
+        out.extend(group.to_be_bytes());
+    }
 }
 
 fn binary_array(array: &dyn Array) -> Result<Push<'_>> {
@@ -387,4 +398,32 @@ fn binary_array(array: &dyn Array) -> Result<Push<'_>> {
         }
         range.try_for_each(|at| value(items.is_null(at), &push, at, out))
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::Decimal256Array;
+    use arrow::datatypes::i256;
+
+    use super::*;
+
+    /// Its count of groups, weight, sign and scale, then the groups.
+    fn numeric(unscaled: i256, scale: i8) -> Vec<i16> {
+        let array = Decimal256Array::from(vec![unscaled]);
+        let array = array.with_data_type(DataType::Decimal256(76, scale));
+        let mut out = Vec::new();
+        assert!(as_binary(&array).is_ok_and(|push| push(0, &mut out).is_ok()));
+        let (shorts, _) = out.as_chunks();
+        shorts.iter().map(|it| i16::from_be_bytes(*it)).collect()
+    }
+
+    #[test]
+    fn a_binary_numeric_holds_a_decimal_of_any_length_and_scale() {
+        let of = i256::from_i128;
+        assert_eq!(numeric(of(-123_456), 1), [3, 1, 0x4000, 1, 1, 2345, 6000]);
+        assert_eq!(numeric(of(0), 2), [0, 0, 0, 2]);
+        assert_eq!(numeric(of(1), 76), [1, -19, 0, 76, 1]);
+        let longest = numeric(i256::MIN, i8::MIN);
+        assert_eq!(longest[..6], [20, 51, 0x4000, 0, 5, 7896]);
+    }
 }
