@@ -1,13 +1,14 @@
 //! Decodes a flat, dictionary-encoded chunk to keys, and leaves its values in the dictionary.
 //!
-//! The library would look every key up. It still decodes all values: those of the dictionary, and
-//! those of the pages that follow when a writer has given the dictionary up.
+//! The library would look every key up. It still decodes values: those of a dictionary that cannot be
+//! used where it lies, and those of the pages that follow when a writer has given the dictionary up.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use arrow::array::{ArrayRef, UInt32Array};
+use arrow::array::{ArrayData, ArrayRef, UInt32Array, make_array};
 use arrow::buffer::NullBuffer;
+use arrow::datatypes::DataType;
 use bytes::Bytes;
 use parquet::arrow::FieldLevels;
 use parquet::basic::Encoding;
@@ -19,6 +20,7 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use super::column::{Chunks, wrong_row_count};
 use crate::filter::test_each;
 use crate::packed::{dictionary, joined};
+use crate::schema::one_nan;
 
 pub(super) fn is_dictionary(encoding: Encoding) -> bool {
     matches!(
@@ -152,6 +154,9 @@ impl DictionaryDecoder {
         let values = match &self.values {
             Some(values) => values.clone(),
             None if *num_values as usize > buf.len() => return Err(malformed("dictionary values")),
+            None if let Some(data_type) = &column.plain_type => {
+                in_place(buf, *num_values as usize, data_type)?
+            }
             None => {
                 let plain = Page::DataPage {
                     buf: buf.clone(),
@@ -181,6 +186,17 @@ impl DictionaryDecoder {
         let pages = |_| Ok(Box::new(PageList(pages.iter().cloned().collect())) as _);
         self.chunks.reader(levels, &pages, None, rows)?.next(rows)
     }
+}
+
+/// The `count` plain values at the start of `bytes`, which are copied only if they are not aligned.
+fn in_place(bytes: &Bytes, count: usize, data_type: &DataType) -> Result<ArrayRef> {
+    let values = ArrayData::builder(data_type.clone())
+        .len(count)
+        .add_buffer(bytes.clone().into())
+        .align_buffers(true)
+        .build()
+        .map_err(|_| malformed("dictionary values"))?;
+    Ok(one_nan(&make_array(values))?)
 }
 
 /// A data page's definition levels and its keys; `None` if the levels are in their obsolete encoding.

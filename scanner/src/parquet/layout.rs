@@ -81,6 +81,8 @@ pub(super) struct StoredColumn {
     pub levels: FieldLevels,
     /// Decodes the values of a flat column without definition levels, as a dictionary page has them.
     pub value_levels: Option<FieldLevels>,
+    /// The type that a flat column is decoded to, if its plain bytes already are an array of that.
+    pub plain_type: Option<DataType>,
     /// Whether its text, or some text inside it, is stored as the 16 bytes of a UUID.
     pub is_uuid: bool,
     /// How it becomes its table's field, if names and types alone do not say.
@@ -197,6 +199,9 @@ impl Layout {
             shape: None,
             root_leaf,
             value_levels: value_levels.transpose()?,
+            plain_type: is_flat
+                .then(|| inner.data_type().clone())
+                .filter(|to| is_laid_out_as(self.parquet.column(first_leaf).physical_type(), to)),
             levels: levels(
                 stored,
                 leaves.start - root_leaf..leaves.end - root_leaf,
@@ -260,6 +265,21 @@ fn reannotated(column: &TypePtr) -> Result<TypePtr> {
         return Ok(column.clone());
     };
     Ok(Arc::new(changed))
+}
+
+fn is_laid_out_as(physical: Physical, decoded: &DataType) -> bool {
+    use DataType::*;
+    cfg!(target_endian = "little")
+        && matches!(
+            (physical, decoded),
+            (Physical::INT32, Int32 | UInt32 | Date32)
+                | (
+                    Physical::INT64,
+                    Int64 | UInt64 | Decimal64(..) | Timestamp(..)
+                )
+                | (Physical::FLOAT, Float32)
+                | (Physical::DOUBLE, Float64)
+        )
 }
 
 fn as_required(leaf: &ColumnDescriptor) -> Result<TypePtr> {
