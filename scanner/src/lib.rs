@@ -36,6 +36,7 @@ mod tests;
 pub use bind::{Bound, Planner};
 pub use cache::CacheFigures;
 pub use descriptor::{ProjectedField, Projection, ScanDescriptor, Split};
+pub use filter::{JoinKeys, KeyBitmap};
 pub use plan::{
     FuseScans, OpaqueExec, Parcel, Received, ScanExec, SplitLoad, configure, physical_rules,
 };

@@ -15,7 +15,7 @@ use trawl_scanner::{Grant, IoStats, ScanContext, ScanMeter};
 
 use super::interrupt::interruptible;
 use super::memory::SharePool;
-use super::{rank, sort, spill};
+use super::{join_keys, rank, sort, spill};
 use crate::distributed::Figures;
 use crate::error::from_datafusion;
 use crate::plan::Planner;
@@ -99,10 +99,13 @@ impl Host {
         self.planner.state()
     }
 
-    /// `plan`, which is fully optimized, with our sort and ranks, and made to stop when the attempt does.
+    /// `plan`, which is fully optimized, with our sort, ranks and join filters, and made to stop when the attempt does.
     pub fn runnable(&self, mut plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
         if self.scan.shortcuts {
-            plan = (rank::replaced(plan).and_then(sort::replaced)).map_err(from_datafusion)?;
+            plan = rank::replaced(plan)
+                .and_then(sort::replaced)
+                .and_then(|plan| join_keys::offered(plan, &self.scan.memory))
+                .map_err(from_datafusion)?;
         }
         interruptible(plan, &self.pulse).map_err(from_datafusion)
     }

@@ -6,6 +6,7 @@ mod foreign;
 mod host;
 mod interrupt;
 mod job;
+mod join_keys;
 mod memory;
 mod rank;
 pub(crate) mod report;

@@ -10,6 +10,7 @@ mod files;
 mod harness;
 mod iceberg;
 mod integers;
+mod join_keys;
 mod json_files;
 mod life;
 mod memory;

@@ -16,7 +16,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
 use datafusion::physical_expr::PhysicalExpr;
 use parking_lot::Mutex;
 
-use crate::filter::Filter;
+use crate::filter::{Filter, JoinKeys};
 use crate::format::Predicate;
 use crate::plan::BoundTable;
 use crate::schema::{partition_value, same_name};
@@ -88,7 +88,7 @@ impl Outline {
             let each: Vec<_> = each
                 .filter_map(|it| state.create_physical_expr(it, &schema).ok())
                 .collect();
-            let conditions = Filter::new(columns.clone(), &each, Vec::new())
+            let conditions = Filter::new(columns.clone(), &each, Vec::new(), JoinKeys::default())
                 .ok()?
                 .current()
                 .ok()?;

@@ -25,3 +25,10 @@ pub(crate) fn test_each<T: Copy, F: Fn(T) -> bool>(values: &[T], test: F) -> Boo
     words[whole.len()] = last.to_le();
     BooleanBuffer::new(Buffer::from_vec(words), 0, values.len())
 }
+
+/// A `bit` past the end of `words` is looked up in the last: that lets the compiler drop its own check.
+#[inline(always)]
+pub(super) fn is_set(words: &[u32], bit: u32) -> bool {
+    let word = words.get((bit as usize / 32).min(words.len().wrapping_sub(1)));
+    word.is_some_and(|word| word >> (bit % 32) & 1 != 0)
+}

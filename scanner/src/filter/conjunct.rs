@@ -22,6 +22,7 @@ use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExpr, conjunction};
 use datafusion::physical_plan::joins::{HashExpr, HashTableLookupExpr};
 
+use super::join_keys::KeyBitmap;
 use super::range::ValueRange;
 use super::substring::Substring;
 use super::verdicts::Verdicts;
@@ -51,15 +52,18 @@ pub(crate) struct Conjunct {
 /// A faster way to the same answer, on packed values.
 enum Kernel {
     Range(ValueRange),
+    Keys(Arc<KeyBitmap>),
     Substring(Box<Substring>),
 }
 
 impl Conjunct {
-    /// Joins the conditions that test the same single column, so that it is decoded once.
+    /// Joins the conditions that test the same single column, so that it is decoded once. With `keys`,
+    /// they are those of a join's filter, and together keep just these values.
     pub(super) fn group<'a>(
         conditions: impl Iterator<Item = &'a Expr>,
         inputs: &Schema,
         required: bool,
+        keys: Option<&Arc<KeyBitmap>>,
     ) -> Result<Vec<Arc<Self>>> {
         let mut groups: Vec<(Vec<usize>, bool, Vec<Expr>)> = Vec::new();
         for condition in conditions.filter(|condition| !is_true(condition)) {
@@ -94,6 +98,7 @@ impl Conjunct {
                 )
             });
             let kernel = match named[..] {
+                [_] if let Some(keys) = keys => Some(Kernel::Keys(keys.clone())),
                 [input] => ValueRange::of(&expr, inputs.field(input).data_type())
                     .map(Kernel::Range)
                     .or_else(|| Some(Kernel::Substring(Box::new(Substring::of(&expr)?)))),
@@ -135,7 +140,7 @@ impl Conjunct {
 
     /// Whether it tests a value in about a nanosecond or less.
     pub fn has_kernel(&self) -> bool {
-        matches!(self.kernel, Some(Kernel::Range(_)))
+        matches!(self.kernel, Some(Kernel::Range(_) | Kernel::Keys(_)))
     }
 
     /// One bit for each of `rows` rows of its inputs. `total_rows` is how many this and later calls
@@ -193,6 +198,7 @@ impl Conjunct {
         };
         let kept = match (&self.kernel, array.as_string_view_opt()) {
             (Some(Kernel::Range(range)), _) => range.test(array),
+            (Some(Kernel::Keys(keys)), _) => keys.test(array),
             (Some(Kernel::Substring(text)), Some(strings)) => match text.find(strings) {
                 Some(found) if text.is_exact => Some(if text.is_negated { !&found } else { found }),
                 Some(found) => {

@@ -2,6 +2,7 @@
 
 mod bits;
 mod conjunct;
+mod join_keys;
 mod prune;
 mod range;
 mod selection;
@@ -27,6 +28,7 @@ use parking_lot::Mutex;
 
 pub(crate) use bits::test_each;
 pub(crate) use conjunct::Conjunct;
+pub use join_keys::{JoinKeys, KeyBitmap};
 pub use prune::Bounds;
 pub(crate) use prune::Pruner;
 pub(crate) use selection::Selection;
@@ -75,6 +77,7 @@ pub(crate) struct Filter {
     inputs: SchemaRef,
     fixed: Vec<Arc<Conjunct>>,
     dynamic: Vec<Arc<dyn PhysicalExpr>>,
+    join_keys: JoinKeys,
     current: Mutex<Arc<Conditions>>,
 }
 
@@ -90,14 +93,21 @@ impl Filter {
         inputs: SchemaRef,
         fixed: &[Arc<dyn PhysicalExpr>],
         dynamic: Vec<Arc<dyn PhysicalExpr>>,
+        join_keys: JoinKeys,
     ) -> Result<Self> {
-        let fixed = Conjunct::group(fixed.iter().flat_map(split_conjunction), &inputs, true)?;
-        let current = Mutex::new(Arc::new(Self::snapshot(&inputs, &fixed, &dynamic)?));
+        let fixed = Conjunct::group(
+            fixed.iter().flat_map(split_conjunction),
+            &inputs,
+            true,
+            None,
+        )?;
+        let current = Self::snapshot(&inputs, &fixed, &dynamic, &join_keys)?;
         Ok(Self {
             inputs,
             fixed,
             dynamic,
-            current,
+            join_keys,
+            current: Mutex::new(Arc::new(current)),
         })
     }
 
@@ -124,7 +134,8 @@ impl Filter {
         if known.generation == generation(&self.dynamic) {
             return Ok(known);
         }
-        let fresh = Arc::new(Self::snapshot(&self.inputs, &self.fixed, &self.dynamic)?);
+        let fresh = Self::snapshot(&self.inputs, &self.fixed, &self.dynamic, &self.join_keys)?;
+        let fresh = Arc::new(fresh);
         *self.current.lock() = fresh.clone();
         Ok(fresh)
     }
@@ -133,24 +144,26 @@ impl Filter {
         inputs: &SchemaRef,
         fixed: &[Arc<Conjunct>],
         dynamic: &[Arc<dyn PhysicalExpr>],
+        join_keys: &JoinKeys,
     ) -> Result<Conditions> {
         // Read first: conditions may then be newer than their generation says, but never older.
         let generation = generation(dynamic);
-        let mut now = dynamic
-            .iter()
-            .cloned()
-            .map(|filter| {
-                snapshot_physical_expr(filter)?
-                    .transform_up(without_added_zero)
-                    .data()
-            })
-            .collect::<Result<Vec<_>>>()?;
+        let (mut conjuncts, mut now) = (fixed.to_vec(), Vec::new());
+        for filter in dynamic {
+            let condition = snapshot_physical_expr(filter.clone())?;
+            if let Some(keys) = join_keys.of(filter.as_ref()) {
+                let parts = split_conjunction(&condition).into_iter();
+                conjuncts.extend(Conjunct::group(parts, inputs, false, Some(&keys))?);
+            } else {
+                now.push(condition.transform_up(without_added_zero).data()?);
+            }
+        }
         now.extend(now.iter().filter_map(first_key_bound).collect::<Vec<_>>());
-        let mut conjuncts = fixed.to_vec();
         conjuncts.extend(Conjunct::group(
             now.iter().flat_map(split_conjunction),
             inputs,
             false,
+            None,
         )?);
         Ok(Conditions {
             generation,

@@ -4,7 +4,7 @@ use arrow::array::{AnyDictionaryArray, ArrayRef, AsArray};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, UInt8Type, UInt16Type, UInt32Type};
 
-use super::bits::test_each;
+use super::bits::{is_set, test_each};
 use super::range::ValueRange;
 
 pub(crate) struct Verdicts {
@@ -88,10 +88,5 @@ impl Verdicts {
 }
 
 fn look_up<K: Copy + Into<u32>>(keys: &[K], words: &[u32]) -> BooleanBuffer {
-    test_each(keys, move |key| {
-        let key: u32 = key.into();
-        // The bound is never reached, but it lets the compiler drop its own check.
-        let word = words.get((key as usize / 32).min(words.len().wrapping_sub(1)));
-        word.is_some_and(|word| word >> (key % 32) & 1 != 0)
-    })
+    test_each(keys, move |key| is_set(words, key.into()))
 }

@@ -19,7 +19,7 @@ use trawl_resources::Share;
 
 use super::{ScanMetrics, evaluate};
 use crate::descriptor::{ProjectedField, Projection, ScanDescriptor};
-use crate::filter::{Filter, Values};
+use crate::filter::{Filter, JoinKeys, Values};
 use crate::schema::has_twin;
 use crate::storage::IoStats;
 
@@ -31,6 +31,7 @@ pub(crate) struct Request {
     pub outputs: ProjectionExprs,
     pub filters: Vec<Expr>,
     pub dynamic_filters: Vec<Expr>,
+    pub join_keys: JoinKeys,
     pub fetch: Option<usize>,
     /// Whether a limit further up can stop the scan.
     pub may_end_early: bool,
@@ -60,6 +61,7 @@ impl Request {
             outputs,
             filters: Vec::new(),
             dynamic_filters: Vec::new(),
+            join_keys: JoinKeys::default(),
             fetch: None,
             may_end_early: false,
             retained: true,
@@ -220,7 +222,12 @@ impl Program {
             is_expanded,
             row_ids: request.row_ids,
             only_rows: request.only_rows.clone(),
-            filter: Filter::new(inputs.clone(), &compiled.filters, compiled.dynamic_filters)?,
+            filter: Filter::new(
+                inputs.clone(),
+                &compiled.filters,
+                compiled.dynamic_filters,
+                request.join_keys.clone(),
+            )?,
             fetch: request.fetch,
             may_end_early: request.may_end_early,
             batch_rows: descriptor.options.batch_size(),

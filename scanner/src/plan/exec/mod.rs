@@ -38,6 +38,7 @@ pub use self::travel::{Parcel, Received, SplitLoad};
 use super::{BoundFiles, estimates};
 use crate::descriptor::{Projection, ScanDescriptor};
 use crate::error::{ended, external};
+use crate::filter::JoinKeys;
 use crate::format::OwnScan;
 use crate::parquet::ParquetScan;
 use crate::run::{
@@ -103,6 +104,12 @@ impl ScanExec {
                 .compile(self.columns.fields(), &self.twins)?
                 .projection,
         ))
+    }
+
+    /// The id of each dynamic filter, and where the join that makes it may leave its keys.
+    pub fn join_keys(&self) -> impl Iterator<Item = (u64, JoinKeys)> {
+        let filters = self.request.dynamic_filters.iter();
+        filters.filter_map(|filter| Some((filter.expression_id()?, self.request.join_keys.clone())))
     }
 
     fn describe(&self, projection: Projection) -> ScanDescriptor {
