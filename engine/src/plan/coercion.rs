@@ -23,7 +23,7 @@ use trawl_functions::{HUGEINT, needs_hugeint};
 
 use super::common_type::{self, Operand};
 use super::keys::Keys;
-use super::{arguments, casts, coalesce, frames, lambdas, literals, nan, uuids};
+use super::{arguments, casts, coalesce, frames, lambdas, literals, nan, unsigned, uuids};
 use crate::functions::{Arithmetic, retime};
 
 /// Functions whose arguments must have one type.
@@ -122,6 +122,7 @@ impl Coercion {
             other => Ok(Transformed::no(other)),
         };
         let coerced = expr.transform_down_up(down, |mut expr| {
+            unsigned::keep(&mut expr, schema)?;
             common_type::widen_mixed_signs(&mut expr, schema)?;
             self.before(&mut expr, schema)?;
             if let Expr::WindowFunction(call) = &mut expr {

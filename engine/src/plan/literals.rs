@@ -13,10 +13,10 @@ use datafusion::sql::sqlparser::ast::{
     SelectItem, SetExpr, UnaryOperator, Value, Values, VisitMut, VisitorMut,
 };
 
-use super::common_type;
 use super::provider::Provider;
 use super::types::sql_name;
 use super::values::Builtin;
+use super::{common_type, unsigned};
 use crate::statement::{call, called, cast, parse_type, take};
 
 /// Functions whose result has the type of their first argument, or depends on it.
@@ -52,7 +52,7 @@ pub(super) fn adapt(operand: &mut logical::Expr, other: &logical::Expr, schema: 
         Some(ScalarValue::Int64(_)) => DataType::Null,
         // To DuckDB this is a HUGEINT.
         Some(ScalarValue::UInt64(_)) => return,
-        _ => other.get_type(schema).unwrap_or(DataType::Int64),
+        _ => unsigned::type_of(other, schema).unwrap_or(DataType::Int64),
     };
     let is_plain = (met.is_integer() || met.is_decimal() || met.is_null())
         && number.unsigned_abs() <= i32::MAX as u64;
@@ -107,10 +107,27 @@ fn alone(expr: &mut Expr) {
     }
 }
 
-/// One small literal among columns must not widen them.
+/// The type that a literal is cast to, if `expr` is such a cast.
+fn literal_cast(expr: &Expr) -> Option<&ast::DataType> {
+    match expr {
+        Expr::Nested(expr) => literal_cast(expr),
+        Expr::Cast {
+            expr, data_type, ..
+        } => magnitude(expr).map(|_| data_type),
+        _ => None,
+    }
+}
+
+/// One small literal among columns must not widen them. Each literal is left cast once, and each
+/// that was cast already twice, so that [`unsigned`] can tell them apart.
 fn together<'a>(exprs: impl IntoIterator<Item = &'a mut Expr>) {
-    let (mut literals, others): (Vec<_>, Vec<_>) =
+    let (mut literals, mut others): (Vec<_>, Vec<_>) =
         exprs.into_iter().partition(|it| magnitude(it).is_some());
+    for other in &mut others {
+        if let Some(data_type) = literal_cast(other).cloned() {
+            **other = cast(take(other), data_type);
+        }
+    }
     match &mut literals[..] {
         [only]
             if magnitude(only) <= Some(i8::MAX as u64)
@@ -120,7 +137,15 @@ fn together<'a>(exprs: impl IntoIterator<Item = &'a mut Expr>) {
         {
             **only = cast(take(only), ast::DataType::TinyInt(None));
         }
-        all => all.iter_mut().for_each(|literal| alone(literal)),
+        all => {
+            for literal in all {
+                alone(literal);
+                if !others.is_empty() && magnitude(literal).is_some_and(|it| it <= i64::MAX as u64)
+                {
+                    **literal = cast(take(literal), ast::DataType::BigInt(None));
+                }
+            }
+        }
     }
 }
 

@@ -45,6 +45,7 @@ mod summary;
 mod tree;
 pub(crate) mod types;
 mod union_tags;
+mod unsigned;
 mod uuids;
 pub(crate) mod values;
 mod whole_table;
