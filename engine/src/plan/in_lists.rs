@@ -1,6 +1,7 @@
 //! DataFusion merges two IN lists of one operand as if they were sets. That is wrong if an item is NULL
-//! or not constant, and an empty result is false even for a NULL operand. So of two tests that it
-//! might merge so, the second is hidden in a call while the plan is optimized.
+//! or not constant, and an empty result is false even for a NULL operand. It also takes
+//! `x = a AND x != b` for `x = a` if the literals differ only in metadata or in the sign of zero. So of
+//! two tests that it might merge so, the second is hidden in a call while the plan is optimized.
 
 use datafusion::common::Result;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
@@ -12,75 +13,43 @@ use super::hidden::hide;
 /// An operand, and whether it is to be in a list or not in it.
 type Test = (Expr, bool);
 
-/// Where a condition stands among ANDs, ORs and NOTs.
-#[derive(Clone, Copy)]
-struct Place {
-    is_positive: bool,
-    /// There, equalities may become a list.
-    is_in_or: bool,
-}
-
 pub(super) fn hide_clashes(functions: &Functions, expr: &mut Expr) -> Result<()> {
-    let top = Place {
-        is_positive: true,
-        is_in_or: false,
-    };
     if is_junction(expr) || matches!(expr, Expr::Not(_)) {
-        walk(functions, expr, top, &[])?;
+        walk(functions, expr, true, &[])?;
     }
     Ok(())
 }
 
-/// Hides the tests of `expr` that are among `clashing`, and returns the others.
+/// Hides the tests of `expr` that are among `clashing`, and returns the others. It `is_positive`
+/// under an even number of NOTs.
 fn walk(
     functions: &Functions,
     expr: &mut Expr,
-    place: Place,
+    is_positive: bool,
     clashing: &[Test],
 ) -> Result<Vec<Test>> {
-    let Place {
-        is_positive,
-        is_in_or,
-    } = place;
     let (operand, is_in) = match expr {
-        Expr::Not(inner) => {
-            let is_positive = !is_positive;
-            return walk(
-                functions,
-                inner,
-                Place {
-                    is_positive,
-                    ..place
-                },
-                clashing,
-            );
-        }
+        Expr::Not(inner) => return walk(functions, inner, !is_positive, clashing),
         Expr::BinaryExpr(BinaryExpr { left, op, right }) => match *op {
             Operator::And | Operator::Or => {
                 let is_or = (*op == Operator::Or) == is_positive;
-                let place = Place {
-                    is_in_or: is_in_or || is_or,
-                    ..place
-                };
-                let mut tests = walk(functions, left, place, clashing)?;
+                let mut tests = walk(functions, left, is_positive, clashing)?;
                 // Only `IN … OR IN …` and `NOT IN … AND NOT IN …` are merged rightly.
                 let mut clashing = clashing.to_vec();
                 for (operand, is_in) in &tests {
                     clashing.push((operand.clone(), !is_or));
                     clashing.extend((*is_in != is_or).then(|| (operand.clone(), is_or)));
                 }
-                let mut more = walk(functions, right, place, &clashing)?;
+                let mut more = walk(functions, right, is_positive, &clashing)?;
                 more.retain(|test| !tests.contains(test));
                 tests.extend(more);
                 return Ok(tests);
             }
-            Operator::Eq | Operator::NotEq if is_in_or && (*op == Operator::Eq) == is_positive => {
-                match (uncast(left), uncast(right)) {
-                    (column @ Expr::Column(_), other) | (other, column @ Expr::Column(_))
-                        if is_constant(other) =>
-                    {
-                        (column, true)
-                    }
+            Operator::Eq | Operator::NotEq => {
+                let is_in = (*op == Operator::Eq) == is_positive;
+                match (is_constant(left), is_constant(right)) {
+                    (false, true) => (uncast(left), is_in),
+                    (true, false) => (uncast(right), is_in),
                     _ => return Ok(Vec::new()),
                 }
             }

@@ -3,6 +3,7 @@
 mod apart;
 mod arguments;
 mod blame;
+mod bounds;
 mod build;
 mod builders;
 mod casts;
@@ -228,6 +229,7 @@ impl Planner {
                 (self.optimizer.optimize(plan, provider, |_, _| {}))
                     .and_then(extracted::check)
                     .and_then(hidden::reveal)
+                    .and_then(bounds::respell)
                     .and_then(recursion::admit_nulls)
                     .and_then(|plan| null_keys::extract(plan, provider))
                     .and_then(|plan| keys::in_operators(plan, &self.coercion.functions))

@@ -8,7 +8,9 @@ use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 
 use super::namesakes::PushFilters;
 use super::one_stream::UnlessOneStream;
-use super::{chains, hidden, keys, lambdas, lost_order, null_keys, operands, padded, union_tags};
+use super::{
+    bounds, chains, hidden, keys, lambdas, lost_order, null_keys, operands, padded, union_tags,
+};
 
 type Logical = dyn OptimizerRule + Send + Sync;
 type Physical = dyn PhysicalOptimizerRule + Send + Sync;
@@ -22,6 +24,7 @@ pub(super) fn logical(functions: Arc<trawl_functions::Planner>) -> Vec<Arc<Logic
         Arc::new(null_keys::PlainKeys::default()),
         Arc::new(chains::FindJoinKeys::default()),
         Arc::new(keys::DropDerivedKeys::default()),
+        Arc::new(bounds::PushPlainBounds::default()),
     ];
     combine(&first, operands::optimizer().rules, &mended, Logical::name)
 }
