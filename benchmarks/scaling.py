@@ -1,6 +1,6 @@
 """Times each dimension of input at a size and at ten times that: `TRAWL=BINARY python scaling.py [DIMENSION…]`.
 
-Needs pyarrow. Prints the least CPU time of three runs, less that of `select 1`, and exits with 1 if ten times the input
+Needs pyarrow. Prints the least CPU time of seven runs, less that of `select 1`, and exits with 1 if ten times the input
 costs clearly more than ten times the time.
 """
 
@@ -16,12 +16,10 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-RUNS = 3
+RUNS = 7
 MOST_RATIO = 15
 # The smaller input counts as at least this much: the clock cannot tell less from the start-up.
 LEAST_SECONDS = 0.005
-# No input is repeated that has taken this long.
-LONG_SECONDS = 2
 MOST_SECONDS = 20
 
 
@@ -135,39 +133,41 @@ DIMENSIONS: dict[str, tuple[int, Callable[[int], str]]] = {
 }
 
 
-def cpu_seconds(sql: str) -> float:
-    def once() -> float:
-        before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        done = subprocess.run(
-            [os.environ["TRAWL"]],
-            input=sql.encode(),
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            env={"TRAWL_HOME": "home"},
-            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_CPU, (MOST_SECONDS, MOST_SECONDS)),
-            check=False,
-        )
-        assert done.returncode == 0, f"status {done.returncode}: {done.stderr[:200]!r}"
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-
-    first = once()
-    return first if first > LONG_SECONDS else min(first, *(once() for _ in range(RUNS - 1)))
+def cpu_seconds(sql: str, folder: str) -> float:
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    done = subprocess.run(
+        [os.environ["TRAWL"]],
+        input=sql.encode(),
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        cwd=folder,
+        env={"TRAWL_HOME": "home"},
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_CPU, (MOST_SECONDS, MOST_SECONDS)),
+        check=False,
+    )
+    assert done.returncode == 0, f"status {done.returncode}: {done.stderr[:200]!r}"
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
-def measure(statement: Callable[[int], str], size: int) -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        return cpu_seconds(statement(size))
+def measure(statement: Callable[[int], str], size: int) -> list[float]:
+    """Of a tenth of `size` and all of it. They take turns with the start-up, which drifts by more than a tenth may take."""
+    with tempfile.TemporaryDirectory() as small, tempfile.TemporaryDirectory() as large:
+        cases = [("select 1", small)]
+        for n, folder in [(size // 10, small), (size, large)]:
+            os.chdir(folder)
+            cases.append((statement(n), folder))
+        rounds = [[cpu_seconds(*case) for case in cases] for _ in range(RUNS)]
+    start_up, *least = map(min, zip(*rounds))
+    return [max(seconds - start_up, 0) for seconds in least]
 
 
 def main() -> int:
-    start_up = measure(lambda _: "select 1", 0)
     print("| Dimension | Size | A tenth of it, ms | All, ms | Ratio |\n|---|--:|--:|--:|--:|")
     is_linear = True
     for name in sys.argv[1:] or DIMENSIONS:
         size, statement = DIMENSIONS[name]
-        tenth, whole = (max(measure(statement, n) - start_up, 0) for n in (size // 10, size))
+        tenth, whole = measure(statement, size)
         ratio = whole / max(tenth, LEAST_SECONDS)
         is_linear &= ratio <= MOST_RATIO
         print(f"| {name} | {size:,} | {tenth * 1000:.0f} | {whole * 1000:.0f} | {ratio:.1f} |", flush=True)
